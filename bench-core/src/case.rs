@@ -1,0 +1,273 @@
+//! A case: one point to measure, with everything that decides its result.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, VariantArray};
+
+use crate::memory::{Kind, Memory, Pair};
+use crate::record::Outcome;
+use crate::units::format_size;
+use crate::{Side, Sides, host};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Op {
+    Put,
+    Get,
+    /// A two-sided message whose protocol the library picks.
+    Send,
+    Eager,
+    Rendezvous,
+    Am,
+    Stream,
+    Add,
+    FetchAdd,
+    Swap,
+    CompareSwap,
+    Rpc,
+    Register,
+}
+
+impl Op {
+    /// Whether the other side must post a receive for each one.
+    pub fn is_message(self) -> bool {
+        matches!(self, Self::Send | Self::Eager | Self::Rendezvous | Self::Am | Self::Stream)
+    }
+
+    pub fn is_atomic(self) -> bool {
+        matches!(self, Self::Add | Self::FetchAdd | Self::Swap | Self::CompareSwap)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Mode {
+    Latency,
+    Completion,
+    Bandwidth,
+}
+
+/// How much memory a case rotates through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WorkingSet {
+    Buffers(u64),
+    Bytes(u64),
+}
+
+/// How long a loop runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Length {
+    Iterations(u64),
+    Duration(Duration),
+    /// A share of the run's time budget, which a slow case may exceed to get enough operations.
+    Budget(Duration),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Effort {
+    pub length: Length,
+    pub warmup: Option<Length>,
+    pub repeats: u32,
+    /// How long both sides may make no progress.
+    pub timeout: Duration,
+}
+
+impl Default for Effort {
+    fn default() -> Self {
+        let length = Length::Budget(Duration::from_millis(200));
+        Self { length, warmup: None, repeats: 3, timeout: Duration::from_secs(10) }
+    }
+}
+
+/// A limit that a scenario sets on a case's result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Expectation {
+    /// In bytes per second.
+    MinBandwidth(f64),
+    MaxP99(Duration),
+    /// Text that the path contains.
+    Path(String),
+    /// Any of these.
+    Outcome(Vec<Outcome>),
+}
+
+/// A side's options or environment variables.
+pub type Settings = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Case {
+    pub transport: String,
+    pub op: Op,
+    pub mode: Mode,
+    pub memory: Pair<Memory>,
+    pub size: u64,
+    /// Operations in flight on each thread; 1 unless the mode is bandwidth.
+    pub window: u32,
+    pub threads: u32,
+    pub bidirectional: bool,
+    pub working_set: WorkingSet,
+    /// Operations started per second in each direction, whether or not earlier ones have finished.
+    pub rate: Option<f64>,
+    pub offset: u64,
+    pub numa: Option<Pair<u32>>,
+    pub cpus: Option<Sides<Vec<usize>>>,
+    pub options: Sides<Settings>,
+    pub env: Sides<Settings>,
+    pub effort: Effort,
+    pub expect: Vec<Expectation>,
+}
+
+impl Case {
+    /// A plain case: host memory, one thread, one buffer, one operation in flight.
+    pub fn new(transport: &str, op: Op, mode: Mode, size: u64) -> Self {
+        let host = Memory::of(Kind::Host);
+        Self {
+            transport: transport.into(),
+            op,
+            mode,
+            memory: Pair { source: host, destination: host },
+            size,
+            window: 1,
+            threads: 1,
+            bidirectional: false,
+            working_set: WorkingSet::Buffers(1),
+            rate: None,
+            offset: 0,
+            numa: None,
+            cpus: None,
+            options: Sides::default(),
+            env: Sides::default(),
+            effort: Effort::default(),
+            expect: Vec::new(),
+        }
+    }
+
+    /// The case's name, made of its parameters alone, so that it is the same in every run.
+    pub fn id(&self) -> String {
+        let Self { transport, op, mode, memory, .. } = self;
+        let mut words =
+            vec![format!("{transport} {op} {mode} {memory} {}", format_size(self.size))];
+        words.extend(self.details());
+        words.join(" ")
+    }
+
+    /// The parameters beyond the first five, as `key=value`, where they are set.
+    pub fn details(&self) -> Vec<String> {
+        let list = |cpus: &[usize]| host::format_cpus(cpus).replace(',', "+");
+        let mut words: Vec<String> = [
+            (self.mode == Mode::Bandwidth).then(|| format!("window={}", self.window)),
+            (self.threads > 1).then(|| format!("threads={}", self.threads)),
+            self.bidirectional.then(|| "bidirectional".into()),
+            match self.working_set {
+                WorkingSet::Buffers(1) => None,
+                WorkingSet::Buffers(count) => Some(format!("working-set={count}x")),
+                WorkingSet::Bytes(bytes) => Some(format!("working-set={}", format_size(bytes))),
+            },
+            self.rate.map(|rate| format!("rate={rate}/s")),
+            (self.offset > 0).then(|| format!("offset={}", format_size(self.offset))),
+            self.numa.map(|nodes| format!("numa={nodes}")),
+            self.cpus.as_ref().map(|c| format!("cpus={},{}", list(&c.initiator), list(&c.target))),
+        ]
+        .into_iter()
+        .flatten()
+        .collect();
+        words.extend(describe("", &self.options));
+        words.extend(describe("env.", &self.env));
+        words
+    }
+
+    /// An option that both sides share.
+    pub fn option(&self, name: &str) -> Option<&str> {
+        self.options.initiator.get(name).map(String::as_str)
+    }
+
+    /// Whether both sides are threads of one worker.
+    pub fn in_one_process(&self) -> bool {
+        self.option("processes") == Some("1")
+    }
+
+    pub fn is_ping_pong(&self) -> bool {
+        self.mode == Mode::Latency && (self.op == Op::Put || self.op.is_message())
+    }
+
+    /// Whether `side` starts operations of its own.
+    pub fn posts(&self, side: Side) -> bool {
+        side == Side::Initiator || self.bidirectional || self.is_ping_pong()
+    }
+
+    /// Which of the two buffers `side` owns.
+    pub fn holds(&self, side: Side) -> Pair<bool> {
+        let (posts, serves) = (self.posts(side), self.posts(side.other()));
+        match self.op {
+            Op::Get => Pair { source: serves, destination: posts },
+            Op::Register => Pair { source: posts, destination: false },
+            _ => Pair { source: posts, destination: serves },
+        }
+    }
+
+    /// How many distinct buffers each thread rotates through.
+    pub fn buffers(&self) -> u64 {
+        match self.working_set {
+            WorkingSet::Buffers(count) => count,
+            WorkingSet::Bytes(bytes) => bytes.div_ceil(self.size).max(1),
+        }
+    }
+}
+
+fn describe(prefix: &str, settings: &Sides<Settings>) -> Vec<String> {
+    let mut words = Vec::new();
+    for side in Side::BOTH {
+        for (name, value) in &settings[side] {
+            let owner = match (settings[side.other()].get(name) == Some(value), side) {
+                (true, Side::Initiator) => String::new(),
+                (true, Side::Target) => continue,
+                (false, _) => format!("{side}."),
+            };
+            let plain = value.chars().all(|c| c.is_ascii_graphic() && c != '"');
+            let value = if plain { value.clone() } else { format!("{value:?}") };
+            words.push(format!("{owner}{prefix}{name}={value}"));
+        }
+    }
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Histories match rows by this text, so it must never change.
+    #[test]
+    fn the_id_is_stable() {
+        let mut case = Case::new("ucx", Op::FetchAdd, Mode::Latency, 8);
+        assert_eq!(case.id(), "ucx fetch-add latency host:host 8B");
+
+        case.mode = Mode::Bandwidth;
+        (case.window, case.threads, case.bidirectional, case.offset) = (32, 2, true, 4096);
+        (case.working_set, case.rate) = (WorkingSet::Bytes(1 << 20), Some(1500.0));
+        case.numa = Some(Pair { source: 0, destination: 1 });
+        case.cpus = Some(Sides { initiator: vec![0, 1], target: vec![4, 6] });
+        case.options = Sides::from_fn(|_| [("library".into(), "/my ucx.so".into())].into());
+        case.env.target.insert("UCX_TLS".into(), "tcp,self".into());
+        case.effort.repeats = 9;
+        assert_eq!(
+            case.id(),
+            "ucx fetch-add bandwidth host:host 8B window=32 threads=2 bidirectional \
+             working-set=1MiB rate=1500/s offset=4KiB numa=0:1 cpus=0-1,4+6 \
+             library=\"/my ucx.so\" target.env.UCX_TLS=tcp,self"
+        );
+    }
+
+    #[test]
+    fn a_get_moves_data_from_the_target() {
+        let case = Case::new("shm", Op::Get, Mode::Latency, 8);
+        assert_eq!(case.holds(Side::Target), Pair { source: true, destination: false });
+        assert_eq!(case.holds(Side::Initiator), Pair { source: false, destination: true });
+    }
+}

@@ -1,0 +1,45 @@
+//! The clock: the processor's cycle counter where it is invariant, else the monotonic clock.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// A raw reading. Differences become time through [`Clock::nanoseconds`].
+pub(crate) type Ticks = u64;
+
+#[derive(Clone)]
+pub(crate) struct Clock {
+    counter: quanta::Clock,
+    ticks_per_ns: f64,
+}
+
+impl Clock {
+    pub fn get() -> Self {
+        static CALIBRATED: LazyLock<Clock> = LazyLock::new(|| {
+            const SPAN: Ticks = 1 << 40;
+            let counter = quanta::Clock::new();
+            Clock { ticks_per_ns: SPAN as f64 / counter.delta_as_nanos(0, SPAN) as f64, counter }
+        });
+        CALIBRATED.clone()
+    }
+
+    #[inline(always)]
+    pub fn now(&self) -> Ticks {
+        self.counter.raw()
+    }
+
+    #[inline(always)]
+    pub fn nanoseconds(&self, start: Ticks, end: Ticks) -> u64 {
+        self.counter.delta_as_nanos(start, end)
+    }
+
+    pub fn ticks(&self, nanoseconds: f64) -> f64 {
+        nanoseconds * self.ticks_per_ns
+    }
+}
+
+/// How long the calling thread has been on a core.
+pub(crate) fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}

@@ -1,0 +1,127 @@
+//! Facts about this machine, read from /proc and /sys.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::case::Settings;
+
+/// The kernel's largest CPU number in a default affinity mask, plus one.
+const MAX_CPUS: usize = rustix::thread::CpuSet::MAX_CPU;
+
+/// Variables that change how transfers behave. Results get shared, so no others are recorded.
+const RECORDED_PREFIXES: &[&str] =
+    &["UCX_", "FI_", "HG_", "NA_", "CUDA_", "NCCL_", "MLX5_", "IBV_", "RDMAV_"];
+const SECRET_WORDS: &[&str] = &["TOKEN", "SECRET", "PASSW", "CREDENTIAL", "AUTH", "_KEY"];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub facts: BTreeMap<String, String>,
+    pub env: Settings,
+}
+
+impl Host {
+    pub(crate) fn this() -> Self {
+        let uname = rustix::system::uname();
+        let gpus: Vec<String> = (fs::read_dir("/proc/driver/nvidia/gpus").into_iter().flatten())
+            .filter_map(|gpu| field(gpu.ok()?.path().join("information"), "Model"))
+            .collect();
+        let facts = [
+            ("hostname", Some(uname.nodename().to_string_lossy().into_owned())),
+            ("kernel", Some(uname.release().to_string_lossy().into_owned())),
+            ("architecture", Some(std::env::consts::ARCH.into())),
+            ("cpu", field("/proc/cpuinfo", "model name")),
+            ("cpus", field("/proc/self/status", "Cpus_allowed_list")),
+            ("governor", read("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")),
+            ("numa-nodes", read("/sys/devices/system/node/online")),
+            ("memory-bytes", bytes_field("/proc/meminfo", "MemTotal").map(|n| n.to_string())),
+            ("gpus", (!gpus.is_empty()).then(|| gpus.join(", "))),
+            ("gpu-driver", read("/sys/module/nvidia/version")),
+        ];
+        let variables = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
+        Self {
+            facts: facts.into_iter().filter_map(|(key, fact)| Some((key.into(), fact?))).collect(),
+            env: variables.filter(|(name, _)| is_recorded(name)).collect(),
+        }
+    }
+}
+
+fn is_recorded(name: &str) -> bool {
+    RECORDED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        && !SECRET_WORDS.iter().any(|word| name.contains(word))
+}
+
+/// A small file's text, without its line end.
+pub fn read(path: impl AsRef<Path>) -> Option<String> {
+    fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+}
+
+/// The value on a file's `name: value` line.
+fn field(path: impl AsRef<Path>, name: &str) -> Option<String> {
+    let text = read(path)?;
+    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
+    fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().to_owned())
+}
+
+/// A `name: 123 kB` line, where the kernel's kB is 1024 bytes.
+pub fn bytes_field(path: &str, name: &str) -> Option<u64> {
+    Some(field(path, name)?.strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
+}
+
+/// Tells this host from others.
+pub(crate) fn boot_id() -> String {
+    read("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
+/// Reads the kernel's notation, `0-3,8`.
+pub fn parse_cpus(text: &str) -> Result<Vec<usize>, String> {
+    let number = |text: &str| match text.trim().parse::<usize>() {
+        Ok(cpu) if cpu < MAX_CPUS => Ok(cpu),
+        _ => Err(format!("`{text}` is not a CPU's number, from 0 to {}", MAX_CPUS - 1)),
+    };
+    let mut cpus = Vec::new();
+    for range in text.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let (first, last) = (number(first)?, number(last)?);
+        if first > last {
+            return Err(format!("the range `{range}` runs backwards"));
+        }
+        cpus.extend(first..=last);
+    }
+    Ok(cpus)
+}
+
+/// Writes the kernel's notation.
+pub fn format_cpus(cpus: &[usize]) -> String {
+    let ranges = cpus.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    ranges.collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn only_tuning_variables_are_recorded() {
+        assert!(is_recorded("UCX_TLS") && is_recorded("UCX_IB_PKEY"));
+        assert!(!is_recorded("HOME") && !is_recorded("CUDA_REGISTRY_TOKEN"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_printed_cpu_list_reads_back(cpus in proptest::collection::vec(0..12usize, 1..9)) {
+            prop_assert_eq!(parse_cpus(&format_cpus(&cpus)), Ok(cpus));
+        }
+    }
+}

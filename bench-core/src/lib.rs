@@ -1,0 +1,41 @@
+//! The core of putget: what a case is, how it is timed and verified, and which process runs it.
+//!
+//! Data flows one way. A [`case::Case`] goes from the [`process::Supervisor`] through one agent for
+//! each side to a worker. The worker asks a [`backend::Backend`] for buffers and a
+//! [`link::Link`], drives the link with the loops here, and answers with a [`record::Trial`].
+//! A back end supplies primitives and never owns a timed loop, so every back end is measured by the
+//! same rules. This crate knows no vendor library.
+//!
+//! putget's crates are parts of one program and offer no stable Rust API.
+
+pub mod backend;
+pub mod buffer;
+pub mod case;
+mod clock;
+mod error;
+pub mod histogram;
+pub mod host;
+pub mod journal;
+pub mod layout;
+pub mod link;
+mod loops;
+pub mod memory;
+pub mod pattern;
+pub mod process;
+pub mod record;
+mod side;
+mod trial;
+pub mod units;
+pub mod words;
+
+pub use error::{Context, Error, ErrorKind, Result};
+pub use loops::{Connection, time_alone};
+pub use side::{Side, Sides};
+pub use trial::peer::Peer;
+
+/// The settings of every property test: a fixed seed, so that a failure in CI repeats.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,0 +1,83 @@
+//! Which slots are in flight, and since when.
+
+use crate::clock::{Clock, Ticks};
+use crate::histogram::Histogram;
+use crate::link::Token;
+
+/// A slot's state is one of these two, or the clock reading from which its time is counted.
+const FREE: Ticks = 0;
+pub const UNTIMED: Ticks = 1;
+
+pub struct Ledger {
+    states: Vec<Ticks>,
+    /// Tokens below this are receives.
+    inbound: Token,
+    /// This side's own operations in flight.
+    pub posted: usize,
+    /// Receives in flight.
+    pub awaited: usize,
+    /// Receives that have completed.
+    pub received: u64,
+    /// This side's own operations that have completed.
+    pub finished: u64,
+    /// Set when the link reports a slot that was not in flight.
+    pub surprised: bool,
+    pub histogram: Histogram,
+    pub clock: Clock,
+}
+
+impl Ledger {
+    pub fn new(inbound: usize, all: usize) -> Self {
+        Self {
+            states: vec![FREE; all],
+            inbound: inbound as Token,
+            posted: 0,
+            awaited: 0,
+            received: 0,
+            finished: 0,
+            surprised: false,
+            histogram: Histogram::default(),
+            clock: Clock::get(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_free(&self, token: Token) -> bool {
+        self.states[token as usize] == FREE
+    }
+
+    #[inline(always)]
+    pub fn open(&mut self, token: Token, since: Ticks) {
+        self.states[token as usize] = since;
+        if token < self.inbound { self.awaited += 1 } else { self.posted += 1 }
+    }
+
+    #[inline(always)]
+    pub fn close(&mut self, token: Token) {
+        match self.states.get_mut(token as usize).map(std::mem::take) {
+            None | Some(FREE) => self.surprised = true,
+            Some(_) if token < self.inbound => {
+                self.awaited -= 1;
+                self.received += 1;
+            }
+            Some(since) => {
+                self.posted -= 1;
+                self.finish(since);
+            }
+        }
+    }
+
+    /// Counts one of this side's own operations as complete now.
+    #[inline(always)]
+    pub fn finish(&mut self, since: Ticks) {
+        self.finished += 1;
+        self.sample(since);
+    }
+
+    #[inline(always)]
+    pub fn sample(&mut self, since: Ticks) {
+        if since != UNTIMED {
+            self.histogram.record(self.clock.nanoseconds(since, self.clock.now()));
+        }
+    }
+}

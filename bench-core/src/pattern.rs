@@ -1,0 +1,124 @@
+//! The data that transfers carry. `transports/src/gpu/kernels.cu` computes the same bytes on a GPU.
+
+/// Bytes that depend on a seed, a round and their own offset in the buffer.
+///
+/// The round is XORed into every byte. So each byte differs from the same byte in any other round,
+/// and even a one-byte message that is stale or missing is certain to fail its check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pattern {
+    pub seed: u64,
+    pub round: u8,
+}
+
+/// What a check found, where it differs from the pattern.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mismatch {
+    /// The lowest wrong offset.
+    pub first: usize,
+    pub wrong_bytes: u64,
+}
+
+impl Mismatch {
+    /// Adds what a check of higher offsets found.
+    pub fn then(earlier: Option<Self>, later: Option<Self>) -> Option<Self> {
+        match (earlier, later) {
+            (Some(a), Some(b)) => Some(Self { wrong_bytes: a.wrong_bytes + b.wrong_bytes, ..a }),
+            _ => earlier.or(later),
+        }
+    }
+}
+
+/// SplitMix64's output function.
+pub(crate) fn mix(seed: u64, index: u64) -> u64 {
+    let x = seed.wrapping_add(index.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    x ^ (x >> 31)
+}
+
+impl Pattern {
+    /// What a destination holds before the transfer: the complement of every expected byte.
+    pub fn poison(self) -> Self {
+        Self { round: !self.round, ..self }
+    }
+
+    fn word(self, index: usize) -> [u8; 8] {
+        (mix(self.seed, index as u64) ^ u64::from_le_bytes([self.round; 8])).to_le_bytes()
+    }
+
+    pub fn byte(self, offset: usize) -> u8 {
+        self.word(offset / 8)[offset % 8]
+    }
+
+    /// Writes `bytes`, which start at `offset` in their buffer.
+    pub fn fill(self, offset: usize, bytes: &mut [u8]) {
+        let (head, body) = bytes.split_at_mut((offset.wrapping_neg() % 8).min(bytes.len()));
+        let aligned = offset + head.len();
+        let (words, tail) = body.as_chunks_mut::<8>();
+        let after_words = aligned + 8 * words.len();
+        (offset..).zip(head).for_each(|(at, byte)| *byte = self.byte(at));
+        (aligned / 8..).zip(words).for_each(|(index, word)| *word = self.word(index));
+        (after_words..).zip(tail).for_each(|(at, byte)| *byte = self.byte(at));
+    }
+
+    /// Compares `bytes`, which start at `offset` in their buffer.
+    pub fn check(self, offset: usize, bytes: &[u8]) -> Option<Mismatch> {
+        const BLOCK: usize = 512;
+        let mut block = [0; BLOCK];
+        let mut found = None;
+        for (start, actual) in (offset..).step_by(BLOCK).zip(bytes.chunks(BLOCK)) {
+            let expected = &mut block[..actual.len()];
+            self.fill(start, expected);
+            if expected != actual {
+                let mut wrong = (0..actual.len()).filter(|&i| expected[i] != actual[i]);
+                let first = wrong.next().map(|i| start + i);
+                let wrong_bytes = 1 + wrong.count() as u64;
+                found = Mismatch::then(found, first.map(|first| Mismatch { first, wrong_bytes }));
+            }
+        }
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn one_flipped_bit_is_found(seed: u64, offset in 0..99usize, len in 1..2000usize, at: usize) {
+            let pattern = Pattern { seed, round: 1 };
+            let mut bytes = vec![0; len];
+            pattern.fill(offset, &mut bytes);
+            prop_assert!((0..len).all(|i| bytes[i] == pattern.byte(offset + i)));
+            prop_assert_eq!(pattern.check(offset, &bytes), None);
+
+            bytes[at % len] ^= 0x10;
+            let expected = Mismatch { first: offset + at % len, wrong_bytes: 1 };
+            prop_assert_eq!(pattern.check(offset, &bytes), Some(expected));
+        }
+
+        #[test]
+        fn every_stale_or_poisoned_byte_is_wrong(seed: u64, len in 1..2000usize, round in 2..100u8) {
+            let pattern = Pattern { seed, round };
+            for other in [pattern.poison(), Pattern { seed, round: round - 1 }] {
+                let mut bytes = vec![0; len];
+                other.fill(5, &mut bytes);
+                let expected = Mismatch { first: 5, wrong_bytes: len as u64 };
+                prop_assert_eq!(pattern.check(5, &bytes), Some(expected));
+            }
+        }
+
+        #[test]
+        fn shifted_data_is_wrong(seed: u64, shift in 1..5000usize) {
+            let pattern = Pattern { seed, round: 1 };
+            let mut bytes = [0; 16];
+            pattern.fill(shift, &mut bytes);
+            prop_assert!(pattern.check(0, &bytes).is_some());
+        }
+    }
+}

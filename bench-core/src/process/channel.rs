@@ -1,0 +1,158 @@
+//! Control messages on a socket: framed, versioned and bounded.
+//!
+//! A frame is `PG`, a 16-bit version and a 32-bit length, both little-endian, then that much JSON.
+
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const MAGIC: [u8; 2] = *b"PG";
+const VERSION: u16 = 1;
+const HEADER: usize = 8;
+/// The largest real message, a histogram with every bucket used, is a fortieth of this.
+const MAX_BODY: usize = 16 << 20;
+
+pub struct Channel<S> {
+    stream: S,
+    inbox: Vec<u8>,
+}
+
+fn invalid(message: String) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, message)
+}
+
+impl<S: AsFd + Write> Channel<S> {
+    pub fn new(stream: S) -> Self {
+        Self { stream, inbox: Vec::new() }
+    }
+
+    pub fn stream(&self) -> &S {
+        &self.stream
+    }
+
+    pub fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        let body = serde_json::to_vec(message)?;
+        if body.len() > MAX_BODY {
+            return Err(invalid(format!("a control message of {} bytes is too long", body.len())));
+        }
+        let length = (body.len() as u32).to_le_bytes();
+        self.stream.write_all(&[&MAGIC[..], &VERSION.to_le_bytes(), &length, &body].concat())
+    }
+
+    /// Never waits. The end of the stream is `UnexpectedEof`.
+    pub fn try_receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        loop {
+            if let Some(end) = frame_end(&self.inbox)? {
+                let message = serde_json::from_slice(&self.inbox[HEADER..end]);
+                self.inbox.drain(..end);
+                return message.map(Some).map_err(|error| invalid(error.to_string()));
+            }
+            let mut piece = [0; 4096];
+            match recv(&self.stream, &mut piece, RecvFlags::DONTWAIT) {
+                Ok((0, _)) => return Err(ErrorKind::UnexpectedEof.into()),
+                Ok((length, _)) => self.inbox.extend(&piece[..length]),
+                Err(Errno::AGAIN | Errno::INTR) => return Ok(None),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        loop {
+            match self.try_receive()? {
+                Some(message) => return Ok(message),
+                None => wait_readable(&[self.as_fd()], Duration::from_secs(3600))?,
+            }
+        }
+    }
+}
+
+impl<S: AsFd> AsFd for Channel<S> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
+    }
+}
+
+/// Where the first frame ends, if all of it is there. A bad header is refused before its body comes.
+fn frame_end(bytes: &[u8]) -> io::Result<Option<usize>> {
+    let Some(&[m0, m1, v0, v1, l0, l1, l2, l3]) = bytes.first_chunk() else { return Ok(None) };
+    let version = u16::from_le_bytes([v0, v1]);
+    let length = u32::from_le_bytes([l0, l1, l2, l3]) as usize;
+    if [m0, m1] != MAGIC {
+        Err(invalid("the other end is not putget".into()))
+    } else if version != VERSION {
+        Err(invalid(format!("the other end speaks control version {version}, this one {VERSION}")))
+    } else if length > MAX_BODY {
+        Err(invalid(format!("a control message of {length} bytes is too long")))
+    } else {
+        Ok((bytes.len() >= HEADER + length).then_some(HEADER + length))
+    }
+}
+
+/// Whether the error only says that the other end has gone.
+pub fn is_hang_up(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+}
+
+/// Returns when one of them can be read, a signal comes, or the time is up.
+pub fn wait_readable(sources: &[BorrowedFd], most: Duration) -> io::Result<()> {
+    let watch = |source: &'_ _| PollFd::from_borrowed_fd(*source, PollFlags::IN);
+    let mut watched: Vec<_> = sources.iter().map(watch).collect();
+    match poll(&mut watched, Timespec::try_from(most).ok().as_ref()) {
+        Ok(_) | Err(Errno::INTR) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixStream;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn read(bytes: &[u8]) -> io::Result<Option<String>> {
+        let (mut near, far) = UnixStream::pair()?;
+        near.write_all(bytes)?;
+        Channel::new(far).try_receive()
+    }
+
+    #[test]
+    fn a_message_is_whole_or_not_there() {
+        let frame = b"PG\x01\0\x04\0\0\0\"hi\"";
+        assert_eq!(read(frame).unwrap().as_deref(), Some("hi"));
+        assert!((0..frame.len()).all(|cut| read(&frame[..cut]).unwrap().is_none()));
+    }
+
+    #[test]
+    fn a_bad_header_is_named() {
+        let fault = |bytes| read(bytes).unwrap_err().to_string();
+        assert!(fault(b"GET / HTTP").contains("not putget"));
+        assert!(fault(b"PG\x07\0\0\0\0\0").contains("version 7"));
+        assert!(fault(b"PG\x01\0\xff\xff\xff\xff").contains("too long"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn messages_arrive_as_sent(messages in proptest::collection::vec(".{0,3000}", 1..5)) {
+            let (near, far) = UnixStream::pair().unwrap();
+            let (mut near, mut far) = (Channel::new(near), Channel::new(far));
+            messages.iter().for_each(|message| near.send(message).unwrap());
+            drop(near);
+            for message in &messages {
+                prop_assert_eq!(&far.receive::<String>().unwrap(), message);
+            }
+            prop_assert_eq!(far.receive::<String>().unwrap_err().kind(), ErrorKind::UnexpectedEof);
+        }
+    }
+}

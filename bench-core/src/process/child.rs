@@ -1,0 +1,91 @@
+//! Another execution of this binary, with a control socket as its standard input.
+
+use std::ffi::CStr;
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use super::Channel;
+
+/// A killed process that holds GPU memory can take seconds to go. One stuck in a driver never does.
+const KILL_WAIT: Duration = Duration::from_secs(10);
+
+pub struct Child {
+    process: std::process::Child,
+    pub channel: Channel<UnixStream>,
+}
+
+impl Child {
+    pub fn spawn(role: &str, configure: impl FnOnce(&mut Command)) -> io::Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        // This name keeps working when the binary is replaced during a run.
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("putget").arg(role).stdin(OwnedFd::from(theirs));
+        configure(&mut command);
+        Ok(Self { process: command.spawn()?, channel: Channel::new(ours) })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// Waits at most this long for it to end.
+    pub fn wait(&mut self, most: Duration) -> Option<ExitStatus> {
+        let deadline = Instant::now() + most;
+        loop {
+            let status = self.process.try_wait().ok().flatten();
+            if status.is_some() || Instant::now() >= deadline {
+                return status;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Asks it to end by closing its socket, and kills it after `patience`.
+    pub fn end(&mut self, patience: Duration) {
+        if !patience.is_zero() {
+            let _ = self.channel.stream().shutdown(Shutdown::Both);
+        }
+        if self.wait(patience).is_none() && self.process.kill().is_ok() {
+            self.wait(KILL_WAIT);
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.end(Duration::ZERO);
+    }
+}
+
+/// In the child: takes its name in `ps`, and the socket to its parent.
+pub fn parent_channel(name: &CStr) -> io::Result<Channel<UnixStream>> {
+    rustix::thread::set_name(name)?;
+    Ok(Channel::new(io::stdin().as_fd().try_clone_to_owned()?.into()))
+}
+
+/// How a process ended, to follow its name in a sentence.
+pub fn describe(status: ExitStatus) -> String {
+    const NAMES: [(Signal, &str); 7] = [
+        (Signal::SEGV, "SIGSEGV (a bad memory access)"),
+        (Signal::BUS, "SIGBUS (memory that could not be provided)"),
+        (Signal::ABORT, "SIGABRT"),
+        (Signal::ILL, "SIGILL"),
+        (Signal::FPE, "SIGFPE"),
+        (Signal::TERM, "SIGTERM"),
+        (Signal::KILL, "SIGKILL (from a person, or from the kernel for lack of memory)"),
+    ];
+    let Some(number) = status.signal() else {
+        return format!("exited with status {}", status.code().unwrap_or_default());
+    };
+    match NAMES.iter().find(|(signal, _)| signal.as_raw() == number) {
+        Some((_, name)) => format!("died of {name}"),
+        None => format!("died of signal {number}"),
+    }
+}

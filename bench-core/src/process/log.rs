@@ -1,0 +1,77 @@
+//! What a worker prints. Libraries often give their real reason nowhere else.
+
+use std::collections::VecDeque;
+
+const MOST_LINES: usize = 40;
+const LONGEST_LINE: usize = 500;
+
+/// The last lines, and the first that reports an error, which a backtrace would push out.
+#[derive(Default)]
+pub struct Log {
+    lines: VecDeque<String>,
+    first_error: Option<String>,
+    unfinished: Vec<u8>,
+}
+
+impl Log {
+    pub fn add(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            if byte == b'\n' {
+                self.end_line();
+            } else if self.unfinished.len() < LONGEST_LINE {
+                self.unfinished.push(byte);
+            }
+        }
+    }
+
+    fn end_line(&mut self) {
+        let line = String::from_utf8_lossy(&self.unfinished).trim_end().to_owned();
+        self.unfinished.clear();
+        if !line.is_empty() {
+            self.lines.push_back(line);
+        }
+        if self.lines.len() > MOST_LINES {
+            let oldest = self.lines.pop_front();
+            self.first_error = self.first_error.take().or(oldest.filter(|line| is_error(line)));
+        }
+    }
+
+    pub fn take(&mut self) -> Vec<String> {
+        self.end_line();
+        self.first_error.take().into_iter().chain(self.lines.drain(..)).collect()
+    }
+}
+
+fn is_error(line: &str) -> bool {
+    let line = line.to_lowercase();
+    ["error", "fatal", "caught signal", "assert", "panicked"].iter().any(|word| line.contains(word))
+}
+
+/// The line most likely to explain a failure, without its bracketed time and process prefixes.
+pub fn telling_line(lines: &[String]) -> Option<String> {
+    let warning = || lines.iter().find(|line| line.to_lowercase().contains("warn"));
+    let mut line = lines.iter().find(|line| is_error(line)).or_else(warning)?.as_str();
+    while let Some((_, rest)) = line.strip_prefix('[').and_then(|line| line.split_once(']')) {
+        line = rest.trim_start();
+    }
+    Some(line.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_keeps_the_first_error_and_the_end() {
+        let mut log = Log::default();
+        log.add(b"hello\n[1.5] [vm:7 :0]   mm.c:9  UCX  ERROR no route\n");
+        (0..1000).for_each(|n| log.add(format!("frame {n}\n").as_bytes()));
+        log.add(&[b'x'; 9999]);
+
+        let lines = log.take();
+        assert_eq!(lines.len(), MOST_LINES + 1);
+        assert_eq!(lines[MOST_LINES - 1..], ["frame 999".into(), "x".repeat(LONGEST_LINE)]);
+        assert_eq!(telling_line(&lines).unwrap(), "mm.c:9 UCX ERROR no route");
+        assert!(log.take().is_empty());
+    }
+}

@@ -1,0 +1,43 @@
+//! The processes of a run: the supervisor, one agent for each side, and each agent's worker.
+//!
+//! Only workers load vendor code, and each is a fresh execution of this binary, because CUDA does
+//! not survive a fork. So a crash or a hang in a library ends a worker, and the run goes on.
+
+mod agent;
+mod channel;
+mod child;
+mod log;
+mod messages;
+mod pulse;
+mod schedule;
+mod segments;
+mod supervisor;
+mod verdict;
+mod worker;
+
+use std::process::ExitCode;
+
+use crate::backend::Descriptor;
+pub(crate) use channel::{Channel, is_hang_up};
+pub(crate) use pulse::{Phase, Pulse};
+pub use schedule::{Event, run_plan};
+pub use supervisor::Supervisor;
+
+const AGENT: &str = "internal-agent";
+const WORKER: &str = "internal-worker";
+
+/// If this process was started as an agent or a worker, does that job and returns its exit status.
+/// `main` calls this first.
+pub fn serve_parent(registry: &'static [Descriptor]) -> Option<ExitCode> {
+    let mut arguments = std::env::args_os().skip(1);
+    let result = match (arguments.next()?.to_str()?, arguments.next()) {
+        (AGENT, None) => agent::main(),
+        (WORKER, Some(pulse)) => worker::main(registry, pulse.as_ref()),
+        _ => return None,
+    };
+    let report = |error| {
+        eprintln!("putget: error: {error}");
+        ExitCode::FAILURE
+    };
+    Some(result.map_or_else(report, |()| ExitCode::SUCCESS))
+}

@@ -1,0 +1,135 @@
+//! From what each side said and how its worker ended, to one outcome with one reason.
+
+use std::time::Duration;
+
+use super::log::telling_line;
+use super::messages::Remains;
+use crate::record::{Measurement, Outcome};
+use crate::{ErrorKind, Result, Side, Sides, units};
+
+/// Everything heard during one order.
+#[derive(Default)]
+pub struct Evidence {
+    pub results: Sides<Option<Result<Option<Box<Measurement>>>>>,
+    pub remains: Sides<Remains>,
+}
+
+impl Evidence {
+    /// The error that a side gave for itself, as opposed to a consequence of the other's.
+    fn error(&self, side: Side) -> Option<&crate::Error> {
+        let error = self.results[side].as_ref()?.as_ref().err();
+        error.filter(|error| error.kind() != ErrorKind::Abandoned)
+    }
+
+    pub fn has_cause(&self) -> bool {
+        Side::BOTH.iter().any(|&side| self.error(side).is_some())
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.results.initiator.is_some() && self.results.target.is_some()
+    }
+
+    pub fn measurement(&self) -> Option<&Measurement> {
+        match (&self.results.initiator, &self.results.target) {
+            (Some(Ok(measurement)), Some(Ok(_))) => measurement.as_deref(),
+            _ => None,
+        }
+    }
+
+    /// Whether the workers came out of the trial fit for another.
+    pub fn is_clean(&self) -> bool {
+        let errors = || Side::BOTH.into_iter().filter_map(|side| self.error(side));
+        let skipped = self.has_cause() && errors().all(|e| e.kind() == ErrorKind::Unsupported);
+        self.is_complete() && (skipped || self.measurement().is_some())
+    }
+
+    /// Why there is no measurement. A crash outranks the survivor's error, which it usually caused.
+    pub fn explain(&self, timeout: Duration) -> (Outcome, String) {
+        let dead = |side| Some((side, self.remains[side].death.as_ref()?));
+        let saying = |kind| {
+            let said = |side| Some((side, self.error(side).filter(|e| e.kind() == kind)?));
+            Side::BOTH.into_iter().find_map(said)
+        };
+        let (outcome, side, reason) = if let Some((side, error)) = saying(ErrorKind::Corrupt) {
+            (Outcome::Corrupt, side, format!("at the {side}, {error}"))
+        } else if let Some((side, death)) = Side::BOTH.into_iter().find_map(dead) {
+            let doing = self.doing(side).map(|phase| format!(" while {phase}")).unwrap_or_default();
+            (Outcome::Crashed, side, format!("the {side} {death}{doing}"))
+        } else if let Some((side, error)) = saying(ErrorKind::Unsupported) {
+            let reason = error.to_string();
+            let alone = self.error(side.other()).is_none_or(|other| other.to_string() != reason);
+            (Outcome::Skipped, side, if alone { format!("{side}: {reason}") } else { reason })
+        } else if let Some((side, error)) = saying(ErrorKind::Failed) {
+            (Outcome::Failed, side, format!("{side}: {error}"))
+        } else if self.is_complete() {
+            (Outcome::Failed, Side::Initiator, "the connection between the sides broke".into())
+        } else {
+            (Outcome::TimedOut, Side::Initiator, self.stall(timeout))
+        };
+        let printed = |side| Some((side, telling_line(&self.remains[side].log)?));
+        match printed(side).or_else(|| printed(side.other())) {
+            Some((side, line)) => (outcome, format!("{reason}; the {side} printed: {line}")),
+            None => (outcome, reason),
+        }
+    }
+
+    fn doing(&self, side: Side) -> Option<String> {
+        // With one process, the initiator's worker plays both sides.
+        let phases = self.remains[side].phases.or(self.remains.initiator.phases)?;
+        Some(phases[side].to_string())
+    }
+
+    fn stall(&self, timeout: Duration) -> String {
+        let waiting = Side::BOTH.into_iter().filter(|&side| self.results[side].is_none());
+        let doing: Vec<String> = waiting
+            .filter_map(|side| Some(format!("the {side} was {}", self.doing(side)?)))
+            .collect();
+        let time = units::format_time(timeout.as_nanos() as f64);
+        format!("no progress for {time} (`timeout` sets that); {}", doing.join(" and "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Error;
+    use crate::process::Phase;
+
+    fn evidence(initiator: Option<Error>, target: Option<Error>) -> Evidence {
+        let phases = Some(Sides { initiator: Phase::Measuring, target: Phase::Connecting });
+        Evidence {
+            results: Sides { initiator: initiator.map(Err), target: target.map(Err) },
+            remains: Sides::from_fn(|_| Remains { phases, ..Default::default() }),
+        }
+    }
+
+    fn explain(evidence: &Evidence) -> (Outcome, String) {
+        evidence.explain(Duration::from_secs(10))
+    }
+
+    #[test]
+    fn a_crash_outranks_the_survivors_error() {
+        let mut evidence = evidence(Some(Error::failed("endpoint timeout")), None);
+        evidence.remains.target.death = Some("died of SIGSEGV".into());
+        evidence.remains.target.log = vec!["[vm:1] Caught signal 11".into(), "frame".into()];
+        let reason =
+            "the target died of SIGSEGV while connecting; the target printed: Caught signal 11";
+        assert_eq!(explain(&evidence), (Outcome::Crashed, reason.into()));
+    }
+
+    #[test]
+    fn a_skip_names_the_side_only_if_they_differ() {
+        let no_gpu = || Some(Error::unsupported("no GPU"));
+        let one = evidence(Some(Error::abandoned()), no_gpu());
+        assert_eq!(explain(&one), (Outcome::Skipped, "target: no GPU".into()));
+        assert_eq!(explain(&evidence(no_gpu(), no_gpu())).1, "no GPU");
+        assert!(one.is_clean() && !evidence(None, no_gpu()).is_clean());
+    }
+
+    #[test]
+    fn a_stall_says_where_each_side_was() {
+        let (outcome, reason) = explain(&evidence(None, None));
+        assert_eq!(outcome, Outcome::TimedOut);
+        assert!(reason.ends_with("the initiator was measuring and the target was connecting"));
+    }
+}

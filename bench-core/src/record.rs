@@ -1,0 +1,173 @@
+//! What a run stores. Every report is a function of these records.
+//!
+//! Stored results must open in every later release: add fields with defaults, and never rename,
+//! remove or reinterpret one without raising [`FORMAT`] and migrating.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, VariantArray};
+
+use crate::case::Case;
+use crate::histogram::Encoded;
+use crate::host::Host;
+use crate::link::Completion;
+use crate::{Side, Sides};
+
+pub const FORMAT: u32 = 1;
+
+/// One line of results.jsonl.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "record", rename_all = "kebab-case")]
+pub enum Record {
+    Run(Header),
+    Host { side: Side, host: Host },
+    Trial(Box<Trial>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub format: u32,
+    /// The version of putget that made the run.
+    pub putget: String,
+    pub name: String,
+    /// In RFC 3339.
+    pub started: String,
+    pub plan: Vec<Case>,
+}
+
+/// From best to worst.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Display,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Outcome {
+    Measured,
+    Skipped,
+    Failed,
+    TimedOut,
+    Crashed,
+    Corrupt,
+}
+
+impl Outcome {
+    pub fn is_failure(self) -> bool {
+        self > Self::Skipped
+    }
+}
+
+/// One repeat of one case.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    /// [`Case::id`] of a case in the plan.
+    pub case: String,
+    pub repeat: u32,
+    pub outcome: Outcome,
+    /// Why there is no measurement.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measurement: Option<Measurement>,
+    /// The last lines that each worker printed during the trial.
+    #[serde(default)]
+    pub log: Sides<Vec<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Measurement {
+    pub path: String,
+    pub verified: bool,
+    /// Passes of the timed loop, over all threads and directions.
+    pub iterations: u64,
+    /// Transfers that the clock saw: two for each iteration of a ping-pong, otherwise one.
+    pub operations: u64,
+    pub elapsed_ns: u64,
+    pub histogram: Option<Encoded>,
+    /// One operation in this many is in the histogram.
+    pub sample_every: u64,
+    /// The event that ends the histogram's times.
+    pub completion: Completion,
+    /// The payload of the distinct buffers that each thread rotated through.
+    pub working_set_bytes: u64,
+    /// The run over time.
+    pub intervals: Vec<Interval>,
+    /// What the link carries at most, in bytes per second over all directions used.
+    pub ceiling: Option<f64>,
+    pub sides: Sides<SideFacts>,
+    pub warnings: Vec<Warning>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Interval {
+    pub operations: u64,
+    pub elapsed_ns: u64,
+}
+
+impl Interval {
+    pub fn ns_per_operation(&self) -> f64 {
+        self.elapsed_ns as f64 / self.operations as f64
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SideFacts {
+    pub library: String,
+    pub devices: Vec<String>,
+    /// The core of each thread.
+    pub cpus: Vec<usize>,
+    /// The share of the timed batches that the threads spent on a core, summed over threads.
+    pub cpu_use: f64,
+    pub peak_memory_bytes: Option<u64>,
+}
+
+/// A reason to distrust a figure, with its remedy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Warning {
+    pub kind: WarningKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum WarningKind {
+    SharedCore,
+    SharedGpu,
+    AboveCeiling,
+    Descheduled,
+    Unsteady,
+    FewIterations,
+    RateMissed,
+    OneBuffer,
+}
+
+/// A whole run, or as much of one as was stored.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Run {
+    pub header: Header,
+    pub hosts: Sides<Host>,
+    pub trials: Vec<Trial>,
+}
+
+impl Run {
+    pub fn new(header: Header) -> Self {
+        Self { header, hosts: Sides::default(), trials: Vec::new() }
+    }
+
+    pub(crate) fn add(&mut self, record: Record) {
+        match record {
+            Record::Run(header) => self.header = header,
+            Record::Host { side, host } => self.hosts[side] = host,
+            Record::Trial(trial) => self.trials.push(*trial),
+        }
+    }
+}

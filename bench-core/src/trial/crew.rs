@@ -1,0 +1,200 @@
+//! One side's threads in a trial, each with its own core, buffers and connection.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::verify::Verifier;
+use super::{Account, placement};
+use crate::backend::{Backend, Device, Setup};
+use crate::buffer::{Buffer, Request};
+use crate::case::Case;
+use crate::clock::{self, Clock};
+use crate::histogram::Histogram;
+use crate::layout::Rows;
+use crate::link::Completion;
+use crate::loops::{Batch, Lap, Watch};
+use crate::memory::Pair;
+use crate::process::{Phase, Pulse};
+use crate::record::SideFacts;
+use crate::{Connection, Context, Error, Peer, Result, Side, host};
+
+struct Member {
+    connection: Connection,
+    buffers: Pair<Option<Buffer>>,
+    cpu: usize,
+    /// Its time on the core, and the time that passed, in the timed batches.
+    busy: Duration,
+    wall: Duration,
+}
+
+pub struct Crew<'c> {
+    members: Vec<Member>,
+    verifier: Verifier<'c>,
+    pulse: &'c Pulse,
+    crowded: bool,
+    library: String,
+    devices: Vec<Device>,
+}
+
+impl<'c> Crew<'c> {
+    pub fn assemble(
+        case: &'c Case,
+        side: Side,
+        backend: &mut dyn Backend,
+        peer: &mut Peer,
+        pulse: &'c Pulse,
+    ) -> Result<Self> {
+        pulse.enter(side, Phase::Allocating);
+        placement::unpin()?;
+        let holds = case.holds(side);
+        let request = |memory, numa| Request { memory, len: Rows::of(case).extent(), numa };
+        let requests = [
+            holds.source.then(|| request(case.memory.source, case.numa.map(|n| n.source))),
+            (holds.destination)
+                .then(|| request(case.memory.destination, case.numa.map(|n| n.destination))),
+        ];
+
+        let mut devices: Vec<Device> = Vec::new();
+        for request in requests.iter().flatten() {
+            let device = backend.device(request.memory)?;
+            devices.extend(device.filter(|new| devices.iter().all(|old| old.name != new.name)));
+        }
+        let near = devices.first().map_or(&[][..], |device| &device.near_cpus);
+        let (cpus, crowded) = placement::agree(case, side, near, peer)?;
+
+        let mut all_buffers = Vec::new();
+        for &cpu in &cpus {
+            // Memory comes from the node of the core that asks for it.
+            placement::pin(cpu)?;
+            let [source, destination] =
+                requests.map(|request| request.map(|r| backend.allocate(case, r)).transpose());
+            all_buffers.push(Pair { source: source?, destination: destination? });
+            pulse.beat();
+        }
+
+        // Threads that a library starts inherit this affinity, and must not queue behind a spinner.
+        placement::unpin()?;
+        pulse.enter(side, Phase::Connecting);
+        let mut members = Vec::new();
+        for (buffers, &cpu) in all_buffers.into_iter().zip(&cpus) {
+            let setup = Setup { case, side, buffers };
+            let connection = backend.connect(&setup, peer)?;
+            let (busy, wall) = Default::default();
+            members.push(Member { connection, buffers: setup.buffers, cpu, busy, wall });
+            pulse.beat();
+        }
+        placement::pin(cpus[0])?;
+
+        let verifier = Verifier::new(case, side, peer.nonce(), pulse);
+        // A side can do its part without what the back end usually needs, such as a GPU.
+        let library = backend.about().unwrap_or_else(|lack| lack.to_string());
+        Ok(Self { members, verifier, pulse, crowded, library, devices })
+    }
+
+    /// Whether two spinning threads, of either side, have the same core.
+    pub fn is_crowded(&self) -> bool {
+        self.crowded
+    }
+
+    pub fn completion(&self) -> Completion {
+        self.members[0].connection.0.completion()
+    }
+
+    pub fn renew(&mut self) -> Result<()> {
+        self.verifier.renew(self.members.iter().map(|member| &member.buffers))
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.verifier.check(self.members.iter().map(|member| &member.buffers))
+    }
+
+    pub fn idle(&mut self) -> Result<()> {
+        if self.crowded {
+            thread::yield_now();
+        }
+        self.members.iter_mut().try_for_each(|member| member.connection.0.idle())
+    }
+
+    /// Runs a batch on every thread. Returns the nanoseconds from the first start to the last end.
+    pub fn run(&mut self, batch: &Batch, peer: &Peer) -> Result<u64> {
+        let aborted = AtomicBool::new(false);
+        let watch = Watch::new(self.pulse, peer.as_fd(), &aborted, self.crowded);
+        let absent = AtomicUsize::new(self.members.len());
+        let work = |member: &mut Member| {
+            let pinned = placement::pin(member.cpu);
+            absent.fetch_sub(1, Ordering::AcqRel);
+            while absent.load(Ordering::Acquire) > 0 && !aborted.load(Ordering::Relaxed) {
+                thread::yield_now();
+            }
+            let lap = pinned.and_then(|()| member.run(batch, watch.clone()));
+            lap.inspect_err(|_| aborted.store(true, Ordering::Relaxed))
+        };
+
+        let (first, others) = self.members.split_first_mut().expect("a case has a thread");
+        let span = thread::scope(|scope| {
+            let spawn = |member| {
+                let thread = thread::Builder::new().spawn_scoped(scope, || work(member));
+                thread.inspect_err(|_| aborted.store(true, Ordering::Relaxed))
+            };
+            let threads: Result<Vec<_>, _> = others.iter_mut().map(spawn).collect();
+            let threads = threads.context("starting a thread")?;
+            threads.into_iter().fold(work(first), |span, thread| {
+                let lap = thread.join().unwrap_or_else(|_| Err(Error::failed("a thread panicked")));
+                match (span, lap) {
+                    (Ok(a), Ok(b)) => {
+                        Ok(Lap { start: a.start.min(b.start), end: a.end.max(b.end) })
+                    }
+                    (Err(a), Err(b)) => Err(a.or_cause(b)),
+                    (Err(error), _) | (_, Err(error)) => Err(error),
+                }
+            })
+        })?;
+        self.verifier.ran(batch.count);
+        Ok(Clock::get().nanoseconds(span.start, span.end))
+    }
+
+    pub fn account(&mut self, peer: &mut Peer) -> Result<Account> {
+        let mut histogram = Histogram::default();
+        for member in &self.members {
+            histogram.merge(member.connection.0.histogram())?;
+        }
+        let share = |member: &Member| member.busy.div_duration_f64(member.wall).min(1.0);
+        let facts = SideFacts {
+            library: self.library.clone(),
+            devices: self.devices.iter().map(|device| device.name.clone()).collect(),
+            cpus: self.members.iter().map(|member| member.cpu).collect(),
+            cpu_use: self.members.iter().map(share).sum(),
+            peak_memory_bytes: host::bytes_field("/proc/self/status", "VmHWM"),
+        };
+        Ok(Account {
+            facts,
+            path: self.members[0].connection.0.path(peer)?,
+            histogram: histogram.encode(),
+            ceiling: self.devices.iter().find_map(|device| device.ceiling),
+        })
+    }
+
+    /// Disconnects. No buffer is freed before the other side has let go of it.
+    pub fn close(&mut self, peer: &mut Peer) -> Result<()> {
+        let mut buffers = Vec::new();
+        for mut member in self.members.drain(..) {
+            member.connection.0.close(peer)?;
+            buffers.push(member.buffers);
+        }
+        peer.exchange(&())
+    }
+}
+
+impl Member {
+    fn run(&mut self, batch: &Batch, mut watch: Watch) -> Result<Lap> {
+        let (wall, busy) = (Instant::now(), clock::thread_time());
+        let lap = self.connection.0.run(batch, &mut watch)?;
+        if batch.timed {
+            self.busy += clock::thread_time() - busy;
+            self.wall += wall.elapsed();
+        }
+        Ok(lap)
+    }
+}

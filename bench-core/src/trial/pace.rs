@@ -1,0 +1,246 @@
+//! How many iterations each batch gets.
+//!
+//! Both sides must know a batch's count before it starts, so a duration is met by predicting from
+//! the batch before. `speed` is always the nanoseconds that one iteration took.
+
+use std::time::Duration;
+
+use crate::case::{Case, Length};
+use crate::record::Interval;
+
+/// A stretch aims at this many batches, which show whether it was steady.
+const BATCHES: u64 = 10;
+const LONGEST_BATCH_NS: f64 = 1e9;
+/// The window drains at the end of a batch. With this many windows in it, that hardly counts.
+const WINDOWS_PER_BATCH: u64 = 16;
+/// Fewer windows than this in a whole trial get a warning.
+pub const ENOUGH_WINDOWS: u64 = 4;
+/// The operations that a 99th percentile needs.
+const ENOUGH_SAMPLES: u64 = 100;
+/// How far a slow case may exceed its share of the time budget.
+const BUDGET_STRETCH: f64 = 5.0;
+/// Timing one operation costs about 25 ns. One sample in this long keeps that under 2%.
+const NS_PER_SAMPLE: f64 = 1500.0;
+
+/// One in how many operations to time. It is 1 or an odd prime, which does not fall into step with
+/// the usual windows, rings and working sets.
+pub fn sample_every(speed: f64, iterations: u64) -> u64 {
+    let most = ((NS_PER_SAMPLE / speed.max(1.0)) as u64).min(iterations / ENOUGH_SAMPLES);
+    let is_prime = |n: &u64| (2..=n.isqrt()).all(|divisor| !n.is_multiple_of(divisor));
+    (3..=most).rev().find(is_prime).unwrap_or(1)
+}
+
+/// The gap between one thread's iterations in an open loop.
+pub fn period_ns(case: &Case) -> Option<f64> {
+    let legs = if case.is_ping_pong() { 2.0 } else { 1.0 };
+    case.rate.map(|rate| 1e9 * legs * f64::from(case.threads) / rate)
+}
+
+#[derive(Clone, Copy)]
+enum Goal {
+    Iterations(u64),
+    Nanoseconds(f64),
+}
+
+/// The warm-up or the timed part of a trial.
+pub struct Stretch {
+    goal: Goal,
+    least_batch: u64,
+    done: Interval,
+    ending: bool,
+}
+
+impl Stretch {
+    fn new(case: &Case, goal: Goal) -> Self {
+        let ending = match goal {
+            Goal::Iterations(count) => count == 0,
+            Goal::Nanoseconds(time) => time == 0.0,
+        };
+        let least_batch = WINDOWS_PER_BATCH * u64::from(case.window);
+        Self { goal, least_batch, done: Interval::default(), ending }
+    }
+
+    pub fn warmup(case: &Case) -> Self {
+        let usual = match case.effort.length {
+            Length::Iterations(_) => Duration::from_millis(10),
+            Length::Duration(time) | Length::Budget(time) => (time / 5).min(Duration::from_secs(1)),
+        };
+        let goal = match case.effort.warmup.unwrap_or(Length::Duration(usual)) {
+            Length::Iterations(count) => Goal::Iterations(count),
+            Length::Duration(time) | Length::Budget(time) => {
+                Goal::Nanoseconds(time.as_nanos() as f64)
+            }
+        };
+        Self::new(case, goal)
+    }
+
+    pub fn timed(case: &Case, speed: f64) -> Self {
+        let period = period_ns(case);
+        let speed = period.map_or(speed, |period| speed.max(period));
+        let goal = match case.effort.length {
+            Length::Iterations(count) => Goal::Iterations(count),
+            Length::Duration(time) => Goal::Nanoseconds(time.as_nanos() as f64),
+            Length::Budget(share) => {
+                let share = share.as_nanos() as f64;
+                let enough = 2 * ENOUGH_SAMPLES.max(ENOUGH_WINDOWS * u64::from(case.window));
+                Goal::Nanoseconds((speed * enough as f64).clamp(share, BUDGET_STRETCH * share))
+            }
+        };
+        if period.is_none() {
+            return Self::new(case, goal);
+        }
+        // An open loop is one batch: a pause between two would forgive the queue that had built up.
+        let count = match goal {
+            Goal::Iterations(count) => count,
+            Goal::Nanoseconds(time) => ((time / speed).round() as u64).max(1),
+        };
+        Self { least_batch: count, ..Self::new(case, Goal::Iterations(count)) }
+    }
+
+    /// The next batch's count, or `None` at the end.
+    pub fn next(&mut self, speed: f64) -> Option<u64> {
+        if self.ending {
+            return None;
+        }
+        let fitting = |time: f64| (time / speed).ceil() as u64;
+        match self.goal {
+            Goal::Iterations(total) => {
+                let share = total.div_ceil(BATCHES).min(fitting(LONGEST_BATCH_NS));
+                // A batch of a few microseconds would mostly time its closing acknowledgement.
+                let count = share.max(self.least_batch).max(fitting(1e6));
+                let left = total - self.done.operations;
+                self.ending = left < count.saturating_add(count / 2);
+                Some(if self.ending { left } else { count })
+            }
+            Goal::Nanoseconds(total) => {
+                let share = fitting((total / BATCHES as f64).min(LONGEST_BATCH_NS));
+                let count = share.max(self.least_batch.min(fitting(total / 2.0)));
+                self.ending = self.done.elapsed_ns as f64 + count as f64 * speed >= total;
+                Some(count)
+            }
+        }
+    }
+
+    /// Whether the batch that `next` just gave is the last.
+    pub fn is_ending(&self) -> bool {
+        self.ending
+    }
+
+    /// Accounts for a batch. Returns its speed.
+    pub fn spent(&mut self, count: u64, elapsed_ns: u64) -> f64 {
+        let batch = Interval { operations: count, elapsed_ns };
+        self.done = sum(&[self.done, batch]);
+        batch.ns_per_operation()
+    }
+}
+
+fn sum(intervals: &[Interval]) -> Interval {
+    Interval {
+        operations: intervals.iter().map(|interval| interval.operations).sum(),
+        elapsed_ns: intervals.iter().map(|interval| interval.elapsed_ns).sum(),
+    }
+}
+
+/// The batches of a trial, merged as needed so that a long trial takes no more memory.
+#[derive(Default)]
+pub struct Timeline {
+    intervals: Vec<Interval>,
+    /// Each full interval holds two to this power of batches.
+    halvings: u32,
+    batches: u64,
+}
+
+impl Timeline {
+    const MOST_INTERVALS: usize = 128;
+
+    pub fn add(&mut self, batch: Interval) {
+        if (self.batches >> self.halvings) as usize == Self::MOST_INTERVALS {
+            self.intervals = self.intervals.chunks(2).map(sum).collect();
+            self.halvings += 1;
+        }
+        match self.intervals.get_mut((self.batches >> self.halvings) as usize) {
+            Some(open) => *open = sum(&[*open, batch]),
+            None => self.intervals.push(batch),
+        }
+        self.batches += 1;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.batches == 0
+    }
+
+    pub fn total(&self) -> Interval {
+        sum(&self.intervals)
+    }
+
+    pub fn into_intervals(self) -> Vec<Interval> {
+        self.intervals
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::case::{Mode, Op};
+
+    fn counts(case: &Case, speed: f64) -> Vec<u64> {
+        let mut stretch = Stretch::timed(case, speed);
+        std::iter::from_fn(|| {
+            let count = stretch.next(speed)?;
+            stretch.spent(count, (count as f64 * speed).ceil() as u64);
+            Some(count)
+        })
+        .collect()
+    }
+
+    fn case(length: Length, window: u32) -> Case {
+        let mut case = Case::new("shm", Op::Put, Mode::Bandwidth, 8);
+        (case.effort.length, case.window) = (length, window);
+        case
+    }
+
+    #[test]
+    fn an_open_loop_is_one_batch_that_fits_the_duration() {
+        let mut case = case(Length::Duration(Duration::from_secs(2)), 32);
+        case.rate = Some(1000.0);
+        assert_eq!(counts(&case, 100.0), [2000]);
+        assert_eq!(counts(&case, 1e7), [200]);
+    }
+
+    #[test]
+    fn only_fast_operations_are_sampled() {
+        assert_eq!(sample_every(5000.0, u64::MAX), 1);
+        assert_eq!(sample_every(100.0, u64::MAX), 13);
+        assert_eq!(sample_every(2.0, 1000), 7);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn iterations_are_met_exactly(total in 1..10_000_000u64, window in 1..99u32, power in 0..8) {
+            let counts = counts(&case(Length::Iterations(total), window), 10f64.powi(power));
+            prop_assert_eq!(counts.iter().sum::<u64>(), total);
+            prop_assert!(!counts.contains(&0));
+        }
+
+        #[test]
+        fn a_duration_is_met(millis in 1..5000u64, window in 1..99u32, power in 0..9) {
+            let (speed, goal) = (10f64.powi(power), millis as f64 * 1e6);
+            let length = Length::Duration(Duration::from_millis(millis));
+            let spent = counts(&case(length, window), speed).iter().sum::<u64>() as f64 * speed;
+            prop_assert!(spent >= goal && spent <= 1.5 * goal + 2.0 * speed);
+        }
+
+        #[test]
+        fn a_timeline_is_bounded_and_loses_nothing(batches in 1..3000u64) {
+            let mut timeline = Timeline::default();
+            (0..batches).for_each(|_| timeline.add(Interval { operations: 2, elapsed_ns: 5 }));
+            let total = Interval { operations: 2 * batches, elapsed_ns: 5 * batches };
+            prop_assert_eq!(timeline.total(), total);
+            prop_assert!(timeline.into_intervals().len() <= Timeline::MOST_INTERVALS);
+        }
+    }
+}

@@ -27,7 +27,9 @@ impl Log {
     fn end_line(&mut self) {
         let line = String::from_utf8_lossy(&self.unfinished).trim_end().to_owned();
         self.unfinished.clear();
-        if !line.is_empty() {
+        // Tables, which putget has UCX print for the path, would push out everything else.
+        let text = without_prefixes(&line);
+        if !text.is_empty() && !text.starts_with("| ") && !text.starts_with("+--") {
             self.lines.push_back(line);
         }
         if self.lines.len() > MOST_LINES {
@@ -47,14 +49,19 @@ fn is_error(line: &str) -> bool {
     ["error", "fatal", "caught signal", "assert", "panicked"].iter().any(|word| line.contains(word))
 }
 
-/// The line most likely to explain a failure, without its bracketed time and process prefixes.
-pub fn telling_line(lines: &[String]) -> Option<String> {
-    let warning = || lines.iter().find(|line| line.to_lowercase().contains("warn"));
-    let mut line = lines.iter().find(|line| is_error(line)).or_else(warning)?.as_str();
+/// A line without the time and process in brackets that libraries start it with.
+fn without_prefixes(mut line: &str) -> &str {
     while let Some((_, rest)) = line.strip_prefix('[').and_then(|line| line.split_once(']')) {
         line = rest.trim_start();
     }
-    Some(line.split_whitespace().collect::<Vec<_>>().join(" "))
+    line
+}
+
+/// The line most likely to explain a failure.
+pub fn telling_line(lines: &[String]) -> Option<String> {
+    let warning = || lines.iter().find(|line| line.to_lowercase().contains("warn"));
+    let line = lines.iter().find(|line| is_error(line)).or_else(warning)?;
+    Some(without_prefixes(line).split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
 #[cfg(test)]

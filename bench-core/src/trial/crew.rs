@@ -178,6 +178,8 @@ impl<'c> Crew<'c> {
 
     /// Disconnects. No buffer is freed before the other side has let go of it.
     pub fn close(&mut self, peer: &mut Peer) -> Result<()> {
+        // Nor is a link dropped while the other side may still be polling its end.
+        peer.exchange(&())?;
         let mut buffers = Vec::new();
         for mut member in self.members.drain(..) {
             member.connection.0.close(peer)?;

@@ -17,8 +17,8 @@ const WINDOWS_PER_BATCH: u64 = 16;
 pub const ENOUGH_WINDOWS: u64 = 4;
 /// The operations that a 99th percentile needs.
 const ENOUGH_SAMPLES: u64 = 100;
-/// How far a slow case may exceed its share of the time budget.
-const BUDGET_STRETCH: f64 = 5.0;
+/// How long a slow case may run to get enough operations, beyond its share of the time budget.
+const LONGEST_BUDGET_NS: f64 = 1e9;
 /// Timing one operation costs about 25 ns. One sample in this long keeps that under 2%.
 const NS_PER_SAMPLE: f64 = 1500.0;
 
@@ -82,8 +82,9 @@ impl Stretch {
             Length::Duration(time) => Goal::Nanoseconds(time.as_nanos() as f64),
             Length::Budget(share) => {
                 let share = share.as_nanos() as f64;
-                let enough = 2 * ENOUGH_SAMPLES.max(ENOUGH_WINDOWS * u64::from(case.window));
-                Goal::Nanoseconds((speed * enough as f64).clamp(share, BUDGET_STRETCH * share))
+                let enough = ENOUGH_SAMPLES.max(ENOUGH_WINDOWS * u64::from(case.window));
+                // The margin is for a trial that turns out slower than its warm-up.
+                Goal::Nanoseconds((1.5 * speed * enough as f64).min(LONGEST_BUDGET_NS).max(share))
             }
         };
         if period.is_none() {

@@ -1,0 +1,68 @@
+//! Native CUDA: one side maps the other's buffer, by IPC if it is on a GPU, and a stream copies.
+
+mod bounce;
+mod link;
+mod route;
+mod stream;
+
+use bench_core::backend::{Backend, Descriptor, Device, OptionSpec, Setup, Values};
+use bench_core::buffer::{Buffer, Request};
+use bench_core::case::{Case, Op};
+use bench_core::memory::Memory;
+use bench_core::{Connection, Peer, Result};
+
+use crate::memory;
+use crate::{gpu, rendezvous};
+use route::Route;
+
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    name: "cuda",
+    summary: "the CUDA driver's copies, between processes by IPC",
+    ops: &[
+        Op::Put,
+        Op::Get,
+        Op::Send,
+        Op::Eager,
+        Op::Rendezvous,
+        Op::Add,
+        Op::FetchAdd,
+        Op::Swap,
+        Op::CompareSwap,
+        Op::Register,
+    ],
+    options: &[
+        OptionSpec {
+            name: "engine",
+            help: "what moves the data: the GPU's copy engines, or a kernel on its SMs",
+            values: Values::OneOf(&["copy", "sm"]),
+            per_side: false,
+        },
+        rendezvous::OPTION,
+    ],
+    default_memory: |op| if op == Op::Register { "host" } else { "pinned:cuda" },
+    by_default: true,
+    objection: route::objection,
+    // A side that holds only host memory may need no GPU, so none is asked for yet.
+    open: |_| Ok(Box::new(Cuda)),
+};
+
+struct Cuda;
+
+impl Backend for Cuda {
+    fn about(&self) -> Result<String> {
+        gpu::about()
+    }
+
+    fn device(&mut self, memory: Memory) -> Result<Option<Device>> {
+        memory::device(memory)
+    }
+
+    fn allocate(&mut self, case: &Case, request: Request) -> Result<Buffer> {
+        memory::allocate(request, Route::of(case).sharing(case, request.memory))
+    }
+
+    fn connect(&mut self, setup: &Setup, peer: &mut Peer) -> Result<Connection> {
+        let route = Route::of(setup.case);
+        rendezvous::connect(link::CudaLink::connect(setup, route, peer)?, route.scheme(), setup)
+    }
+}

@@ -1,0 +1,154 @@
+//! Plants the fault around shm's operations, which all complete inside `post`.
+
+use std::time::{Duration, Instant};
+
+use bench_core::backend::Setup;
+use bench_core::buffer::Buffer;
+use bench_core::case::Op;
+use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
+use bench_core::{Error, Peer, Result};
+
+use crate::shm::ShmLink;
+
+/// How long after its reported completion the `delay` fault delivers a transfer.
+const DELAY: Duration = Duration::from_millis(2);
+
+type ShmSlot = <ShmLink as Link>::Slot;
+
+pub struct Slot {
+    inner: ShmSlot,
+    /// The row, if this is one of the side's own operations.
+    at: Option<usize>,
+    is_flush: bool,
+}
+
+pub struct FaultyLink {
+    shm: ShmLink,
+    fault: String,
+    good_posts_left: u64,
+    /// The local end of the side's own operations: the destination of a get, else the source.
+    buffer: Option<Buffer>,
+    is_get: bool,
+    /// Room for a row, and for the first row that was ever transferred.
+    row: Vec<u8>,
+    spoilt: Vec<u8>,
+    first: Option<Vec<u8>>,
+    spare: Vec<u8>,
+    late: Option<(ShmSlot, Instant)>,
+}
+
+impl FaultyLink {
+    pub fn connect(setup: &Setup, peer: &mut Peer) -> Result<Self> {
+        let is_get = setup.case.op == Op::Get;
+        let buffer = if is_get { &setup.buffers.destination } else { &setup.buffers.source };
+        Ok(Self {
+            shm: ShmLink::connect(setup, setup.case.op == Op::Eager, peer)?,
+            fault: setup.option("fault").unwrap_or("none").into(),
+            good_posts_left: setup.option("after").and_then(|n| n.parse().ok()).unwrap_or(0),
+            buffer: buffer.clone(),
+            is_get,
+            row: vec![0; setup.size()],
+            spoilt: vec![0; setup.size()],
+            first: None,
+            spare: vec![0; setup.size()],
+            late: None,
+        })
+    }
+
+    /// Transfers a changed copy of the row in its place.
+    fn spoil(&mut self, slot: &mut ShmSlot, at: usize) -> Result<Posted> {
+        let buffer = self.buffer.clone().expect("a side that posts has a buffer");
+        if self.is_get {
+            self.shm.post(slot, false)?;
+        }
+        buffer.read(at, &mut self.row)?;
+        let first = self.first.get_or_insert_with(|| {
+            self.spare.copy_from_slice(&self.row);
+            std::mem::take(&mut self.spare)
+        });
+        self.spoilt.copy_from_slice(if self.fault == "replay" { first } else { &self.row });
+        match self.fault.as_str() {
+            "flip" => self.spoilt[self.row.len() / 2] ^= 0x10,
+            "misplace" => self.spoilt.rotate_left(8.min(self.row.len())),
+            _ => {}
+        }
+        buffer.write(at, &self.spoilt)?;
+        if self.is_get {
+            return Ok(Posted::Done);
+        }
+        let posted = self.shm.post(slot, false);
+        buffer.write(at, &self.row).and(posted)
+    }
+}
+
+impl Link for FaultyLink {
+    type Slot = Slot;
+
+    fn prepare(&mut self, work: Work, token: Token) -> Result<Slot> {
+        let at = match work {
+            Work::Put { at, .. }
+            | Work::Get { at }
+            | Work::Send { at }
+            | Work::Atomic { at, .. } => Some(at),
+            _ => None,
+        };
+        Ok(Slot { inner: self.shm.prepare(work, token)?, at, is_flush: work == Work::Flush })
+    }
+
+    fn post(&mut self, slot: &mut Slot, more: bool) -> Result<Posted> {
+        if self.late.is_some() && (slot.is_flush || slot.at.is_some()) {
+            return Ok(Posted::Busy);
+        }
+        let Some(at) = slot.at else { return self.shm.post(&mut slot.inner, more) };
+        if self.good_posts_left > 0 {
+            let posted = self.shm.post(&mut slot.inner, more)?;
+            self.good_posts_left -= u64::from(posted != Posted::Busy);
+            return Ok(posted);
+        }
+        match self.fault.as_str() {
+            "drop" => return Ok(Posted::Done),
+            "flip" | "replay" | "misplace" => return self.spoil(&mut slot.inner, at),
+            "delay" => {
+                self.late = Some((slot.inner, Instant::now() + DELAY));
+                return Ok(Posted::Done);
+            }
+            "allocate" => drop(std::hint::black_box(Box::new(at))),
+            "error" => return Err(Error::failed("a planted error")),
+            "crash" => {
+                eprintln!("FATAL: a planted crash");
+                std::process::abort();
+            }
+            "hang" => loop {
+                std::thread::park();
+            },
+            _ => {}
+        }
+        self.shm.post(&mut slot.inner, more)
+    }
+
+    fn poll(&mut self, _: impl FnMut(Token)) -> Result<()> {
+        if let Some((slot, due)) = &mut self.late
+            && Instant::now() >= *due
+            && self.shm.post(slot, false)? == Posted::Done
+        {
+            self.late = None;
+        }
+        Ok(())
+    }
+
+    fn signal(&mut self, signal: Signal) -> Result<bool> {
+        self.shm.signal(signal)
+    }
+
+    fn signals(&self, signal: Signal) -> u64 {
+        self.shm.signals(signal)
+    }
+
+    fn completion(&self) -> Completion {
+        Completion::Local
+    }
+
+    fn path(&mut self, peer: &mut Peer) -> Result<String> {
+        self.shm.path(peer)
+    }
+}

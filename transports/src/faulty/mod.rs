@@ -1,0 +1,75 @@
+//! A back end that goes wrong on purpose, to prove that putget notices. It is shm with one fault,
+//! and exists only in test builds.
+
+mod link;
+
+use std::fs::File;
+
+use bench_core::backend::{Backend, Descriptor, Device, OptionSpec, Setup, Values};
+use bench_core::buffer::{Buffer, Request};
+use bench_core::case::{Case, Op};
+use bench_core::memory::Memory;
+use bench_core::{Connection, Context, Peer, Result};
+use memmap2::MmapRaw;
+
+use crate::memory::{self, Sharing};
+
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    name: "faulty",
+    summary: "shared memory with a planted fault, for putget's own tests",
+    ops: &[Op::Put, Op::Get, Op::Eager, Op::Add, Op::FetchAdd],
+    options: &[
+        OptionSpec {
+            name: "fault",
+            help: "what goes wrong in a side's own operations",
+            values: Values::OneOf(&[
+                "none", "drop", "flip", "replay", "misplace", "delay", "allocate", "error",
+                "crash", "hang",
+            ]),
+            per_side: true,
+        },
+        OptionSpec {
+            name: "after",
+            help: "how many operations go well first",
+            values: Values::Number { min: 0, max: u64::MAX },
+            per_side: true,
+        },
+        OptionSpec {
+            name: "segment",
+            help: "a file to make and map, as libraries do in /dev/shm",
+            values: Values::Text,
+            per_side: true,
+        },
+    ],
+    default_memory: |_| "host",
+    by_default: false,
+    objection: crate::shm::DESCRIPTOR.objection,
+    open: |_| Ok(Box::new(Faulty { segments: Vec::new() })),
+};
+
+struct Faulty {
+    segments: Vec<MmapRaw>,
+}
+
+impl Backend for Faulty {
+    fn about(&self) -> Result<String> {
+        Ok("built in".into())
+    }
+
+    fn device(&mut self, _: Memory) -> Result<Option<Device>> {
+        Ok(None)
+    }
+
+    fn allocate(&mut self, _: &Case, request: Request) -> Result<Buffer> {
+        memory::allocate(request, Sharing::Shared)
+    }
+
+    fn connect(&mut self, setup: &Setup, peer: &mut Peer) -> Result<Connection> {
+        if let Some(path) = setup.option("segment") {
+            let file = File::create_new(path).and_then(|file| file.set_len(1).map(|()| file));
+            let mapping = file.and_then(|file| MmapRaw::map_raw(&file));
+            self.segments.push(mapping.context("making a segment")?);
+        }
+        Connection::new(link::FaultyLink::connect(setup, peer)?, setup)
+    }
+}

@@ -1,0 +1,237 @@
+//! GPUs as this process sees them. It uses each one's primary context, which other libraries share.
+
+mod driver;
+mod kernels;
+
+use std::ffi::{CStr, CString};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use bench_core::backend::Device;
+use bench_core::{Context, Error, Result, host};
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+
+pub(crate) use driver::{call, check, driver};
+pub use kernels::Kernels;
+
+pub struct Gpu {
+    device: sys::CUdevice,
+    context: sys::CUcontext,
+    bus_id: String,
+    kernels: OnceLock<Result<Kernels>>,
+}
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Gpu {}
+// SAFETY: the driver's calls are thread-safe.
+unsafe impl Sync for Gpu {}
+
+fn device(number: u16) -> Result<sys::CUdevice> {
+    let count = driver()?.gpus;
+    if i32::from(number) >= count {
+        return Err(Error::unsupported(format!(
+            "there is no GPU {number}: this side sees {count}, numbered from 0; choose one with \
+             `cuda@N`"
+        )));
+    }
+    let mut device = 0;
+    // SAFETY: the output is a live integer.
+    unsafe { call!(cuDeviceGet(&mut device, number.into())) }?;
+    Ok(device)
+}
+
+fn text(get: impl FnOnce(*mut std::ffi::c_char, i32) -> Result<()>) -> Result<String> {
+    let mut bytes = [0u8; 256];
+    get(bytes.as_mut_ptr().cast(), 255)?;
+    Ok(CStr::from_bytes_until_nul(&bytes).unwrap_or_default().to_string_lossy().into_owned())
+}
+
+fn model(device: sys::CUdevice) -> Result<String> {
+    // SAFETY: the buffer is as long as the driver is told.
+    text(|bytes, len| unsafe { call!(cuDeviceGetName(bytes, len, device)) })
+}
+
+/// The driver's version and the GPUs that it shows. It creates no context.
+pub fn about() -> Result<String> {
+    let driver = driver()?;
+    let models: Result<Vec<_>> = (0..driver.gpus as u16).map(|n| model(device(n)?)).collect();
+    let (major, minor) = (driver.version / 1000, driver.version % 1000 / 10);
+    Ok(format!("CUDA driver {major}.{minor} with {}", models?.join(", ")))
+}
+
+impl Gpu {
+    /// The GPU with this number, made current on the calling thread.
+    pub fn get(number: u16) -> Result<&'static Self> {
+        Self::open(device(number)?)
+    }
+
+    /// The GPU at this bus address, which the other side may know by another number.
+    pub fn at(bus_id: &str) -> Result<&'static Self> {
+        driver()?;
+        let name = CString::new(bus_id).context("reading a GPU's bus address")?;
+        let mut device = 0;
+        // SAFETY: the name ends in a zero, and the output is a live integer.
+        unsafe { call!(cuDeviceGetByPCIBusId(&mut device, name.as_ptr())) }.map_err(|_| {
+            Error::unsupported(format!(
+                "this side cannot see the other side's GPU at {bus_id}; add it to \
+                 CUDA_VISIBLE_DEVICES, or use op eager or rendezvous"
+            ))
+        })?;
+        Self::open(device)
+    }
+
+    fn open(device: sys::CUdevice) -> Result<&'static Self> {
+        static OPEN: Mutex<Vec<&'static Gpu>> = Mutex::new(Vec::new());
+        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(gpu) = open.iter().find(|gpu| gpu.device == device) {
+            return gpu.enter().map(|()| *gpu);
+        }
+        let mut context = std::ptr::null_mut();
+        // SAFETY: the output is a live pointer.
+        unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, device)) }.map_err(|error| {
+            Error::failed(format!("{error}; a GPU in exclusive compute mode needs processes=1"))
+        })?;
+        // SAFETY: the buffer is as long as the driver is told.
+        let bus_id = text(|bytes, len| unsafe { call!(cuDeviceGetPCIBusId(bytes, len, device)) })?;
+        let gpu = Self { device, context, bus_id: bus_id.to_lowercase(), kernels: OnceLock::new() };
+        let gpu: &'static Self = Box::leak(Box::new(gpu));
+        open.push(gpu);
+        gpu.enter().map(|()| gpu)
+    }
+
+    pub fn enter(&self) -> Result<()> {
+        // SAFETY: the context is never released.
+        unsafe { call!(cuCtxSetCurrent(self.context)) }
+    }
+
+    pub fn bus_id(&self) -> &str {
+        &self.bus_id
+    }
+
+    /// An attribute that this driver does not know counts as 0.
+    fn attribute(&self, attribute: Attribute) -> i32 {
+        let mut value = 0;
+        // SAFETY: the output is a live integer.
+        unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, self.device)) }
+            .map_or(0, |()| value)
+    }
+
+    pub fn describe(&self) -> Result<Device> {
+        let read = |name: &str| host::read(format!("/sys/bus/pci/devices/{}/{name}", self.bus_id));
+        // Where the GPU shares the host's page tables, its data goes by another link than PCIe.
+        let coherent = Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES;
+        // An idle GPU lowers its link's speed, so the current one says little.
+        let link = || pcie_bytes_per_s(&read("max_link_speed")?, &read("current_link_width")?);
+        Ok(Device {
+            name: format!("{} at {}", model(self.device)?, self.bus_id),
+            near_cpus: read("local_cpulist")
+                .and_then(|l| host::parse_cpus(&l).ok())
+                .unwrap_or_default(),
+            ceiling: link().filter(|_| self.attribute(coherent) == 0),
+        })
+    }
+
+    /// Also makes the GPU current.
+    pub fn kernels(&self) -> Result<&Kernels> {
+        self.enter()?;
+        self.kernels.get_or_init(Kernels::load).as_ref().map_err(Error::clone)
+    }
+
+    /// Makes what a network card wrote visible to this GPU's kernels. Also makes the GPU current.
+    pub fn flush_remote_writes(&self) -> Result<()> {
+        use sys::{
+            CUflushGPUDirectRDMAWritesScope as Scope, CUflushGPUDirectRDMAWritesTarget as Target,
+        };
+        const FLUSH_FROM_HOST: i32 = 1;
+        self.enter()?;
+        let options = Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS;
+        if self.attribute(options) & FLUSH_FROM_HOST == 0 {
+            return Ok(());
+        }
+        let target = Target::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX;
+        let scope = Scope::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER;
+        // SAFETY: the driver has said that it has this call.
+        unsafe { call!(cuFlushGPUDirectRDMAWrites(target, scope)) }
+    }
+
+    /// Lets this GPU use another's memory directly. `false` if the two have no such link.
+    pub fn reach(&self, other: &Self) -> Result<bool> {
+        if self.device == other.device {
+            return Ok(true);
+        }
+        self.enter()?;
+        let mut possible = 0;
+        // SAFETY: the output is a live integer, and both contexts live for ever.
+        unsafe {
+            call!(cuDeviceCanAccessPeer(&mut possible, self.device, other.device))?;
+            if possible != 0 {
+                match sys::cuCtxEnablePeerAccess(other.context, 0) {
+                    CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED => {}
+                    result => check(result, "cuCtxEnablePeerAccess")?,
+                }
+            }
+        }
+        Ok(possible != 0)
+    }
+
+    /// Page-locks host memory for every GPU. The caller drops the pin before it unmaps the range.
+    #[inline]
+    pub fn pin(&'static self, address: usize, len: usize) -> Result<Pin> {
+        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
+        self.enter()?;
+        // SAFETY: the driver validates the range, and neither reads nor writes it.
+        unsafe { call!(cuMemHostRegister_v2(address as *mut _, len, flags)) }?;
+        Ok(Pin { gpu: self, address: Some(address) })
+    }
+}
+
+pub struct Pin {
+    gpu: &'static Gpu,
+    address: Option<usize>,
+}
+
+impl Pin {
+    pub fn gpu(&self) -> &'static Gpu {
+        self.gpu
+    }
+
+    pub fn release(&mut self) -> Result<()> {
+        let Some(address) = self.address.take() else { return Ok(()) };
+        self.gpu.enter()?;
+        // SAFETY: this range was registered, and no copy is using it.
+        unsafe { call!(cuMemHostUnregister(address as *mut _)) }
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        let _ = self.release();
+    }
+}
+
+/// What a link carries in one direction after line coding, from sysfs's `32.0 GT/s PCIe` and `16`.
+fn pcie_bytes_per_s(speed: &str, width: &str) -> Option<f64> {
+    let gigatransfers: f64 = speed.split_whitespace().next()?.parse().ok()?;
+    let lanes: u8 = width.parse().ok().filter(|lanes| (1..=32).contains(lanes))?;
+    let coding = match gigatransfers {
+        ..8.0 => 8.0 / 10.0,
+        8.0..64.0 => 128.0 / 130.0,
+        _ => 242.0 / 256.0,
+    };
+    Some(gigatransfers * 1e9 * coding * f64::from(lanes) / 8.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn link_ceilings_match_the_standard() {
+        assert_eq!(pcie_bytes_per_s("5.0 GT/s PCIe", "16"), Some(8e9));
+        assert_eq!(
+            pcie_bytes_per_s("32.0 GT/s PCIe", "16").map(|b| (b / 1e8).round()),
+            Some(630.0)
+        );
+        assert_eq!(pcie_bytes_per_s("Unknown", "16"), None);
+        assert_eq!(pcie_bytes_per_s("2.5 GT/s PCIe", "255"), None);
+    }
+}

@@ -1,0 +1,36 @@
+//! The back ends, one folder each, and the memory kinds that they share.
+//!
+//! A back end is a [`Descriptor`] in [`REGISTRY`]. Its `mod.rs` describes, allocates and connects;
+//! its `link.rs` implements [`bench_core::link::Link`]. No native library is linked: workers open
+//! them at run time, and a missing one is a skipped case.
+#![allow(unsafe_code)]
+
+mod cuda;
+#[cfg(feature = "self-check")]
+mod faulty;
+mod flags;
+mod gpu;
+mod loader;
+mod mailbox;
+mod memory;
+mod rendezvous;
+mod shm;
+mod tcp;
+mod ucx;
+mod word;
+
+use bench_core::backend::Descriptor;
+
+pub static REGISTRY: &[Descriptor] = &[
+    shm::DESCRIPTOR,
+    tcp::DESCRIPTOR,
+    cuda::DESCRIPTOR,
+    ucx::DESCRIPTOR,
+    #[cfg(feature = "self-check")]
+    faulty::DESCRIPTOR,
+];
+
+/// For a [`bench_core::link::Work`] that a back end's descriptor rules out.
+fn unexpected(work: bench_core::link::Work) -> bench_core::Error {
+    bench_core::Error::failed(format!("this back end cannot prepare {work:?}"))
+}

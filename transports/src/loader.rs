@@ -1,0 +1,38 @@
+//! Opening a native library at run time.
+
+use std::error::Error as _;
+use std::ffi::{CStr, c_void};
+use std::ptr::null_mut;
+use std::sync::Once;
+
+use bench_core::{Error, Result};
+use libloading::Library;
+
+unsafe extern "C" {
+    static stdout: *mut libc::FILE;
+}
+
+pub fn open(name: &str, remedy: &str) -> Result<Library> {
+    // A worker's stdout is a pipe, which C buffers by the block; a crash would lose the last lines.
+    static LINE_BUFFERING: Once = Once::new();
+    // SAFETY: no C code in this process has written to the stream yet.
+    LINE_BUFFERING.call_once(|| _ = unsafe { libc::setvbuf(stdout, null_mut(), libc::_IOLBF, 0) });
+    // SAFETY: this runs the initialisers of a library that the user installed or named.
+    unsafe { Library::new(name) }
+        .map_err(|error| Error::unsupported(format!("cannot load {}; {remedy}", cause(&error))))
+}
+
+/// The dynamic loader's own words, which start with the file's name.
+pub fn cause(error: &libloading::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+/// The file that a loaded function came from.
+pub fn file_of(function: *const c_void) -> Option<String> {
+    // SAFETY: `dladdr` takes any address, and the name lives as long as the library.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        let found = libc::dladdr(function, &mut info) != 0 && !info.dli_fname.is_null();
+        found.then(|| CStr::from_ptr(info.dli_fname).to_string_lossy().into_owned())
+    }
+}

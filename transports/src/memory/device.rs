@@ -1,0 +1,118 @@
+//! Memory on a GPU: cuda and cuda-managed. The CPU never touches it.
+
+use bench_core::buffer::{Export, Request, Storage};
+use bench_core::layout::Rows;
+use bench_core::memory::{Kind, Memory};
+use bench_core::pattern::{Mismatch, Pattern};
+use bench_core::units::format_bytes;
+use bench_core::{Error, Result};
+use cudarc::driver::sys::{self, CUmemAttach_flags};
+
+use super::within;
+use crate::gpu::{Gpu, call};
+
+pub struct DeviceBuffer {
+    gpu: &'static Gpu,
+    address: u64,
+    len: usize,
+    memory: Memory,
+}
+
+impl DeviceBuffer {
+    pub fn allocate(Request { memory, len, .. }: Request) -> Result<Self> {
+        let gpu = Gpu::get(memory.device)?;
+        let (mut free, mut total, mut address) = (0, 0, 0);
+        // SAFETY: the outputs are live integers.
+        unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        // Managed memory takes none of the card until it is touched, and oversubscribing it can
+        // hang the GPU. So each buffer gets at most a share that all of a trial's could have.
+        let room = if memory.kind == Kind::CudaManaged { free / 4 } else { free };
+        if len > room {
+            return Err(Error::unsupported(format!(
+                "a {memory} buffer of {} does not fit: the GPU has room for {}; lower `size` or \
+                 `working-set`",
+                format_bytes(len as f64),
+                format_bytes(room as f64),
+            )));
+        }
+        let attach = CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32;
+        // SAFETY: the output is a live integer.
+        unsafe {
+            match memory.kind {
+                Kind::CudaManaged => call!(cuMemAllocManaged(&mut address, len, attach)),
+                _ => call!(cuMemAlloc_v2(&mut address, len)),
+            }
+        }?;
+        Ok(Self { gpu, address, len, memory })
+    }
+
+    /// The buffer's address, once `rows` are known to lie inside it.
+    fn base(&self, rows: Rows) -> usize {
+        within(self, 0, rows.end())
+    }
+}
+
+impl Storage for DeviceBuffer {
+    fn address(&self) -> usize {
+        self.address as usize
+    }
+
+    fn len(&self) -> usize {
+        self.len
+    }
+
+    fn memory(&self) -> Memory {
+        self.memory
+    }
+
+    fn export(&self) -> Result<Export> {
+        if self.memory.kind == Kind::CudaManaged {
+            return Ok(Export::Private);
+        }
+        self.enter()?;
+        let mut handle = sys::CUipcMemHandle { reserved: [0; 64] };
+        // SAFETY: the address is the start of a live allocation.
+        unsafe { call!(cuIpcGetMemHandle(&mut handle, self.address)) }?;
+        let handle = handle.reserved.iter().flat_map(|byte| byte.to_ne_bytes()).collect();
+        Ok(Export::Device { handle, bus_id: self.gpu.bus_id().into() })
+    }
+
+    fn enter(&self) -> Result<()> {
+        self.gpu.enter()
+    }
+
+    fn fill(&self, rows: Rows, pattern: Pattern) -> Result<()> {
+        // SAFETY: `base` checked the rows.
+        unsafe { self.gpu.kernels()?.fill(self.base(rows), rows, pattern) }
+    }
+
+    fn check(&self, rows: Rows, pattern: Pattern) -> Result<Option<Mismatch>> {
+        self.gpu.flush_remote_writes()?;
+        // SAFETY: `base` checked the rows.
+        unsafe { self.gpu.kernels()?.check(self.base(rows), rows, pattern) }
+    }
+
+    fn read(&self, at: usize, bytes: &mut [u8]) -> Result<()> {
+        self.gpu.flush_remote_writes()?;
+        let from = within(self, at, bytes.len()) as u64;
+        // SAFETY: both ranges are that long.
+        unsafe { call!(cuMemcpyDtoH_v2(bytes.as_mut_ptr().cast(), from, bytes.len())) }
+    }
+
+    fn write(&self, at: usize, bytes: &[u8]) -> Result<()> {
+        self.enter()?;
+        let to = within(self, at, bytes.len()) as u64;
+        // SAFETY: both ranges are that long. The copy may return before the data is on the device.
+        unsafe {
+            call!(cuMemcpyHtoD_v2(to, bytes.as_ptr().cast(), bytes.len()))?;
+            call!(cuCtxSynchronize())
+        }
+    }
+}
+
+impl Drop for DeviceBuffer {
+    fn drop(&mut self) {
+        // SAFETY: the allocation is this buffer's, and nothing refers to it any more.
+        let _ = self.enter().and_then(|()| unsafe { call!(cuMemFree_v2(self.address)) });
+    }
+}

@@ -1,0 +1,198 @@
+//! Memory that the CPU can touch: host, huge and pinned.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::{io, slice};
+
+use bench_core::buffer::{Export, Request, Storage};
+use bench_core::layout::Rows;
+use bench_core::memory::{Kind, Memory};
+use bench_core::pattern::{Mismatch, Pattern};
+use bench_core::units::format_bytes;
+use bench_core::{Context, Error, Result, host};
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use super::{Sharing, within};
+use crate::gpu::{Gpu, Pin};
+
+pub struct HostBuffer {
+    address: usize,
+    len: usize,
+    memory: Memory,
+    file: Option<File>,
+    // Fields drop in order, and the pages must be unpinned before they are unmapped.
+    pin: Option<Pin>,
+    _owner: Box<dyn Send + Sync>,
+}
+
+/// Copies between host addresses.
+///
+/// # Safety
+/// Both ranges are live and do not overlap.
+#[inline(always)]
+pub unsafe fn copy(from: usize, to: usize, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, len) }
+}
+
+/// Refuses a buffer that would end in the out-of-memory killer. The other side usually needs as
+/// much of the same memory at the same moment, and neither's pages count until they are touched.
+pub fn check_room(len: usize) -> Result<()> {
+    match host::bytes_field("/proc/meminfo", "MemAvailable") {
+        Some(available) if len as u64 > available / 2 => Err(Error::unsupported(format!(
+            "a buffer of {} is more than half of the {} of free memory; lower `size` or \
+             `working-set`",
+            format_bytes(len as f64),
+            format_bytes(available as f64),
+        ))),
+        _ => Ok(()),
+    }
+}
+
+impl HostBuffer {
+    pub fn allocate(request: Request, sharing: Sharing) -> Result<Self> {
+        let (mapping, file) = match (request.memory.kind, sharing) {
+            (Kind::Huge, _) => map_huge(request.len)?,
+            (_, Sharing::Shared) => {
+                check_room(request.len)?;
+                map_file(request.len, MemfdFlags::empty()).context("mapping shared memory")?
+            }
+            (_, Sharing::Private) => {
+                check_room(request.len)?;
+                let mapping = MmapOptions::new().len(request.len).map_anon();
+                (mapping.context("mapping memory")?.into(), None)
+            }
+        };
+        let (address, len) = (mapping.as_ptr() as usize, mapping.len());
+        // SAFETY: the mapping is that long, and lives as long as the buffer.
+        let mut buffer = unsafe { Self::adopt(address, Request { len, ..request }, mapping) }?;
+        buffer.file = file;
+        if request.memory.kind == Kind::Pinned {
+            buffer.pin = Some(Gpu::get(request.memory.device)?.pin(address, len)?);
+        }
+        Ok(buffer)
+    }
+
+    /// Wraps memory that something else allocated.
+    ///
+    /// # Safety
+    /// `address` is `request.len` bytes of writable host memory for as long as `owner` lives.
+    pub unsafe fn adopt(
+        address: usize,
+        request: Request,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Self> {
+        let Request { memory, len, numa } = request;
+        numa.map_or(Ok(()), |node| bind(address, len, node))?;
+        Ok(Self { address, len, memory, file: None, pin: None, _owner: Box::new(owner) })
+    }
+
+    /// The verifier calls the methods that use this only while no transfer is in flight.
+    fn with_bytes<T>(&self, at: usize, len: usize, access: impl FnOnce(&mut [u8]) -> T) -> T {
+        // SAFETY: the range is inside the buffer, and only this side's main thread is using it.
+        access(unsafe { slice::from_raw_parts_mut(within(self, at, len) as *mut u8, len) })
+    }
+}
+
+fn map_file(len: usize, flags: MemfdFlags) -> io::Result<(MmapRaw, Option<File>)> {
+    let file = File::from(memfd_create("putget", flags | MemfdFlags::CLOEXEC)?);
+    file.set_len(len as u64)?;
+    Ok((MmapRaw::map_raw(&file)?, Some(file)))
+}
+
+pub fn huge_page_size() -> usize {
+    host::bytes_field("/proc/meminfo", "Hugepagesize").unwrap_or(2 << 20) as usize
+}
+
+/// Reserved huge pages only: transparent ones may silently be small.
+fn map_huge(len: usize) -> Result<(MmapRaw, Option<File>)> {
+    let page = huge_page_size();
+    map_file(len.next_multiple_of(page), MemfdFlags::HUGETLB).map_err(|error| {
+        Error::unsupported(format!(
+            "too few huge pages are free ({error}); reserve {} for each buffer of each side with \
+             `sysctl vm.nr_hugepages=N`",
+            len.div_ceil(page)
+        ))
+    })
+}
+
+fn bind(address: usize, len: usize, node: u32) -> Result<()> {
+    const MPOL_MF_MOVE: libc::c_uint = 2;
+    let nodes = host::read("/sys/devices/system/node/has_memory").unwrap_or_else(|| "0".into());
+    if !host::parse_cpus(&nodes).is_ok_and(|nodes| nodes.contains(&(node as usize))) {
+        let message = format!("there is no NUMA node {node} with memory; choose from {nodes}");
+        return Err(Error::unsupported(message));
+    }
+    let mut mask = vec![0u64; node as usize / 64 + 1];
+    mask[node as usize / 64] = 1 << (node % 64);
+    let start = address - address % rustix::param::page_size();
+    // SAFETY: mbind changes where pages lie, not what they hold. It reads one bit less than it is
+    // told, which is all of `mask`.
+    let status = unsafe {
+        let (len, bits) = (address + len - start, 64 * mask.len() + 1);
+        libc::syscall(
+            libc::SYS_mbind,
+            start,
+            len,
+            libc::MPOL_BIND,
+            mask.as_ptr(),
+            bits,
+            MPOL_MF_MOVE,
+        )
+    };
+    if status == 0 {
+        return Ok(());
+    }
+    Err(Error::unsupported(format!(
+        "binding memory to NUMA node {node}: {}; a container needs CAP_SYS_NICE and that node in \
+         its cpuset",
+        io::Error::last_os_error()
+    )))
+}
+
+impl Storage for HostBuffer {
+    fn address(&self) -> usize {
+        self.address
+    }
+
+    fn len(&self) -> usize {
+        self.len
+    }
+
+    fn memory(&self) -> Memory {
+        self.memory
+    }
+
+    fn export(&self) -> Result<Export> {
+        let process = std::process::id();
+        let file = |file: &File| Export::File { process, descriptor: file.as_raw_fd() };
+        Ok(self.file.as_ref().map_or(Export::Private, file))
+    }
+
+    fn enter(&self) -> Result<()> {
+        self.pin.as_ref().map_or(Ok(()), |pin| pin.gpu().enter())
+    }
+
+    fn fill(&self, rows: Rows, pattern: Pattern) -> Result<()> {
+        for at in (0..rows.count).map(|row| rows.at(row)) {
+            self.with_bytes(at, rows.len, |bytes| pattern.fill(at, bytes));
+        }
+        Ok(())
+    }
+
+    fn check(&self, rows: Rows, pattern: Pattern) -> Result<Option<Mismatch>> {
+        let check = |at| self.with_bytes(at, rows.len, |bytes| pattern.check(at, bytes));
+        Ok((0..rows.count).map(|row| check(rows.at(row))).fold(None, Mismatch::then))
+    }
+
+    fn read(&self, at: usize, into: &mut [u8]) -> Result<()> {
+        self.with_bytes(at, into.len(), |bytes| into.copy_from_slice(bytes));
+        Ok(())
+    }
+
+    fn write(&self, at: usize, from: &[u8]) -> Result<()> {
+        self.with_bytes(at, from.len(), |bytes| bytes.copy_from_slice(from));
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! The other side's buffer, mapped into this process.
+
+use std::fs::File;
+
+use bench_core::buffer::{Buffer, Export};
+use bench_core::memory::{Memory, Pair};
+use bench_core::{Context, Error, Peer, Result};
+use cudarc::driver::sys::{self, CUipcMem_flags};
+use memmap2::MmapRaw;
+use serde::{Deserialize, Serialize};
+
+use crate::gpu::{Gpu, Pin, call};
+
+/// What the other side says of one of its buffers.
+#[derive(Serialize, Deserialize)]
+pub struct Remote {
+    pub memory: Memory,
+    process: u32,
+    address: usize,
+    export: Export,
+}
+
+impl Remote {
+    /// Swaps the description of a buffer, if this side has one, for the other side's.
+    pub fn exchange(mine: Option<&Buffer>, peer: &mut Peer) -> Result<Option<Self>> {
+        if !peer.is_local() {
+            return Err(Error::unsupported("this back end works within one host; use tcp or ucx"));
+        }
+        let describe = |buffer: &Buffer| {
+            let (memory, address) = (buffer.memory(), buffer.address());
+            Ok(Self { memory, process: std::process::id(), address, export: buffer.export()? })
+        };
+        peer.exchange(&mine.map(describe).transpose()?)
+    }
+
+    pub fn exchange_both(
+        mine: &Pair<Option<Buffer>>,
+        peer: &mut Peer,
+    ) -> Result<Pair<Option<Self>>> {
+        Ok(Pair {
+            source: Self::exchange(mine.source.as_ref(), peer)?,
+            destination: Self::exchange(mine.destination.as_ref(), peer)?,
+        })
+    }
+
+    /// The GPU that has the buffer, under this process's numbering.
+    pub fn gpu(&self) -> Result<&'static Gpu> {
+        match &self.export {
+            Export::Device { bus_id, .. } => Gpu::at(bus_id),
+            _ => Gpu::get(self.memory.device),
+        }
+    }
+}
+
+pub fn open_export(export: &Export) -> Result<File> {
+    let Export::File { process, descriptor } = export else {
+        return Err(Error::failed("the buffer cannot be shared"));
+    };
+    let path = format!("/proc/{process}/fd/{descriptor}");
+    File::options()
+        .read(true)
+        .write(true)
+        .open(&path)
+        .context(&format!("opening the buffer at {path}"))
+}
+
+/// The other side frees a buffer only after this side has closed its link, and with it this.
+pub struct Mapped {
+    address: usize,
+    // Fields drop in order, and the pages must be unpinned before they are unmapped.
+    _pin: Option<Pin>,
+    _mapping: Option<MmapRaw>,
+    _ipc: Option<Ipc>,
+}
+
+impl Mapped {
+    /// Maps a host buffer, and pins it for a GPU if one is given.
+    pub fn host(remote: &Remote, pin_for: Option<&'static Gpu>) -> Result<Self> {
+        let mapping = MmapRaw::map_raw(&open_export(&remote.export)?);
+        let mapping = mapping.context("mapping the other side's buffer")?;
+        let address = mapping.as_ptr() as usize;
+        let pin = pin_for.map(|gpu| gpu.pin(address, mapping.len())).transpose()?;
+        Ok(Self { address, _pin: pin, _mapping: Some(mapping), _ipc: None })
+    }
+
+    /// Maps a device buffer for copies by `gpu`.
+    pub fn device(remote: &Remote, gpu: &'static Gpu) -> Result<Self> {
+        let ipc = match &remote.export {
+            _ if remote.process == std::process::id() => None,
+            Export::Device { handle, .. } => Some(Ipc::open(handle, gpu)?),
+            _ => return Err(Error::failed("the other side's buffer cannot be shared")),
+        };
+        let address = ipc.as_ref().map_or(remote.address, |ipc| ipc.address as usize);
+        Ok(Self { address, _pin: None, _mapping: None, _ipc: ipc })
+    }
+
+    pub fn address(&self) -> usize {
+        self.address
+    }
+}
+
+struct Ipc {
+    gpu: &'static Gpu,
+    address: u64,
+}
+
+impl Ipc {
+    fn open(bytes: &[u8], gpu: &'static Gpu) -> Result<Self> {
+        let mut handle = sys::CUipcMemHandle { reserved: [0; 64] };
+        handle.reserved.iter_mut().zip(bytes).for_each(|(to, &from)| *to = from as _);
+        let flags = CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
+        let mut address = 0;
+        gpu.enter()?;
+        // SAFETY: the driver validates the handle, and the output is a live integer.
+        unsafe { call!(cuIpcOpenMemHandle_v2(&mut address, handle, flags)) }?;
+        Ok(Self { gpu, address })
+    }
+}
+
+impl Drop for Ipc {
+    fn drop(&mut self) {
+        // SAFETY: the address came from `cuIpcOpenMemHandle`, and no copy is using it.
+        let _ = self.gpu.enter().and_then(|()| unsafe { call!(cuIpcCloseMemHandle(self.address)) });
+    }
+}

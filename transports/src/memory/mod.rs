@@ -1,0 +1,42 @@
+//! Every memory kind's allocator, written once for all back ends.
+
+mod device;
+mod host;
+mod mapped;
+
+use std::sync::Arc;
+
+use bench_core::Result;
+use bench_core::backend::Device;
+use bench_core::buffer::{Buffer, Request};
+use bench_core::memory::Memory;
+
+use crate::gpu::Gpu;
+pub use host::{HostBuffer, check_room, copy, huge_page_size};
+pub use mapped::{Mapped, Remote, open_export};
+
+/// Whether another process must be able to map a host buffer.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sharing {
+    Private,
+    Shared,
+}
+
+pub fn allocate(request: Request, sharing: Sharing) -> Result<Buffer> {
+    Ok(if request.memory.on_device() {
+        Arc::new(device::DeviceBuffer::allocate(request)?)
+    } else {
+        Arc::new(HostBuffer::allocate(request, sharing)?)
+    })
+}
+
+/// The GPU that provides this memory, if one does.
+pub fn device(memory: Memory) -> Result<Option<Device>> {
+    memory.needs_cuda().then(|| Gpu::get(memory.device)?.describe()).transpose()
+}
+
+/// The address of `len` bytes at offset `at` of a buffer.
+fn within(buffer: &dyn bench_core::buffer::Storage, at: usize, len: usize) -> usize {
+    assert!(at.checked_add(len).is_some_and(|end| end <= buffer.len()), "beyond the buffer's end");
+    buffer.address() + at
+}

@@ -1,0 +1,62 @@
+//! TCP: one non-blocking connection for each thread. The target's loop serves puts, gets and atomics.
+
+mod link;
+mod wire;
+
+use bench_core::backend::{Backend, Descriptor, Device, Setup};
+use bench_core::buffer::{Buffer, Request};
+use bench_core::case::{Case, Op};
+use bench_core::memory::{Kind, Memory};
+use bench_core::{Connection, Peer, Result};
+
+use crate::memory::{self, Sharing};
+use crate::rendezvous::{self, Scheme};
+
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    name: "tcp",
+    summary: "the kernel's TCP sockets",
+    ops: &[
+        Op::Put,
+        Op::Get,
+        Op::Send,
+        Op::Eager,
+        Op::Rendezvous,
+        Op::Add,
+        Op::FetchAdd,
+        Op::Swap,
+        Op::CompareSwap,
+    ],
+    options: &[rendezvous::OPTION],
+    default_memory: |_| "host",
+    by_default: true,
+    objection,
+    open: |_| Ok(Box::new(Tcp)),
+};
+
+fn objection(case: &Case) -> Option<String> {
+    let message = "a socket cannot read or write GPU memory; use transport cuda or ucx (with \
+                   UCX_TLS=tcp,cuda_copy it stages through the host), or memory host, huge or pinned";
+    case.memory.has(Kind::Cuda).then(|| message.into())
+}
+
+struct Tcp;
+
+impl Backend for Tcp {
+    fn about(&self) -> Result<String> {
+        Ok("built in".into())
+    }
+
+    fn device(&mut self, memory: Memory) -> Result<Option<Device>> {
+        memory::device(memory)
+    }
+
+    fn allocate(&mut self, _: &Case, request: Request) -> Result<Buffer> {
+        memory::allocate(request, Sharing::Private)
+    }
+
+    fn connect(&mut self, setup: &Setup, peer: &mut Peer) -> Result<Connection> {
+        let case = setup.case;
+        let scheme = (case.op == Op::Rendezvous).then(|| Scheme::chosen(case, Scheme::Pull));
+        rendezvous::connect(link::TcpLink::new(setup, peer.another_stream()?)?, scheme, setup)
+    }
+}

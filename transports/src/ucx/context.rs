@@ -1,0 +1,260 @@
+//! The loaded library, its contexts, and memory registered with them.
+
+use std::ffi::{CStr, c_void};
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+
+use bench_core::case::{Case, Op};
+use bench_core::memory::{Kind, Memory};
+use bench_core::{Error, Result};
+
+use super::sys::*;
+
+/// Calls a UCP function that returns a status. An error names it.
+macro_rules! call {
+    ($library:expr, $function:ident($($argument:expr),* $(,)?)) => {
+        $library.check(($library.api.$function)($($argument),*), stringify!($function))
+    };
+}
+pub(super) use call;
+
+/// It is never unloaded: UCX hooks the memory allocator and starts a thread.
+pub struct Library {
+    pub api: Ucp,
+    about: String,
+}
+
+impl Library {
+    pub fn open(path: Option<&str>) -> Result<&'static Self> {
+        let name = path.unwrap_or("libucp.so.0");
+        let library = crate::loader::open(
+            name,
+            "install UCX (Debian: libucx0; conda-forge: ucx), or name its libucp.so with \
+             `--option library=PATH`",
+        )?;
+        // SAFETY: the declarations are those of UCX 1.13, which later versions keep.
+        let api = unsafe { Ucp::from_library(library) }.map_err(|error| {
+            let cause = crate::loader::cause(&error);
+            Error::unsupported(format!("{name} is not the libucp of UCX 1.13 or later: {cause}"))
+        })?;
+        let (mut major, mut minor, mut release) = (0, 0, 0);
+        // SAFETY: the outputs are live integers.
+        unsafe { api.ucp_get_version(&mut major, &mut minor, &mut release) };
+        let file = crate::loader::file_of(api.ucp_get_version as *const c_void);
+        let about = format!("UCX {major}.{minor}.{release} at {}", file.as_deref().unwrap_or(name));
+        if (major, minor) < (UCP_API_MAJOR, UCP_API_MINOR) {
+            return Err(Error::unsupported(format!(
+                "{about} is too old; putget needs 1.13 or later"
+            )));
+        }
+        Ok(Box::leak(Box::new(Self { api, about })))
+    }
+
+    pub fn about(&self) -> &str {
+        &self.about
+    }
+
+    #[inline(always)]
+    pub fn check(&self, status: ucs_status_t, tried: &str) -> Result<()> {
+        if status == UCS_OK { Ok(()) } else { Err(self.failure(status, tried)) }
+    }
+
+    #[cold]
+    pub fn failure(&self, status: ucs_status_t, tried: &str) -> Error {
+        // SAFETY: the library answers any status with a static string.
+        let text = unsafe { CStr::from_ptr(self.api.ucs_status_string(status)) };
+        Error::failed(format!("{tried}: {}", text.to_string_lossy()))
+    }
+}
+
+/// What a context is created with. UCX picks transports by the features asked for, so each case
+/// asks for its own alone, as a program would.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Needs {
+    features: ucp_feature,
+    /// UCP has no flag that forces a tagged send's protocol; the threshold does.
+    rendezvous_from: Option<&'static CStr>,
+    threaded: bool,
+}
+
+impl Needs {
+    pub fn of(case: &Case) -> Self {
+        let feature = match case.op {
+            Op::Send | Op::Eager | Op::Rendezvous => UCP_FEATURE_TAG,
+            Op::Stream => UCP_FEATURE_STREAM,
+            Op::Am => UCP_FEATURE_AM,
+            op if op.is_atomic() && case.size == 4 => UCP_FEATURE_AMO32,
+            op if op.is_atomic() => UCP_FEATURE_AMO64,
+            _ => UCP_FEATURE_RMA,
+        };
+        let rendezvous_from = match case.op {
+            Op::Eager => Some(c"inf"),
+            Op::Rendezvous => Some(c"0"),
+            _ => None,
+        };
+        // Signals are active messages.
+        Self { features: feature | UCP_FEATURE_AM, rendezvous_from, threaded: case.threads > 1 }
+    }
+}
+
+pub struct Context {
+    pub library: &'static Library,
+    pub handle: ucp_context_h,
+}
+
+// SAFETY: a context that several threads use is created with `mt_workers_shared`.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+/// Never `UCS_MEMORY_TYPE_UNKNOWN`, whose number means something else in later versions.
+fn memory_type(memory: Memory) -> ucs_memory_type_t {
+    match memory.kind {
+        Kind::Cuda => UCS_MEMORY_TYPE_CUDA,
+        Kind::CudaManaged => UCS_MEMORY_TYPE_CUDA_MANAGED,
+        Kind::Host | Kind::Huge | Kind::Pinned => UCS_MEMORY_TYPE_HOST,
+    }
+}
+
+impl Context {
+    pub fn new(library: &'static Library, needs: Needs) -> Result<Self> {
+        let params = ucp_params_t {
+            field_mask: (UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED).into(),
+            features: needs.features.into(),
+            mt_workers_shared: needs.threaded.into(),
+            ..Default::default()
+        };
+        // Without PROTO_INFO, UCX leaves the tables for one-sided operations out of what it prints.
+        let settings =
+            [needs.rendezvous_from.map(|size| (c"RNDV_THRESH", size)), Some((c"PROTO_INFO", c"y"))];
+        let (mut config, mut handle) = (null_mut(), null_mut());
+        // SAFETY: every pointer is live, and the configuration is released once.
+        unsafe {
+            call!(library, ucp_config_read(null(), null(), &mut config))?;
+            let modified = settings.into_iter().flatten().try_for_each(|(name, value)| {
+                call!(library, ucp_config_modify(config, name.as_ptr(), value.as_ptr()))
+            });
+            let (major, minor) = (UCP_API_MAJOR, UCP_API_MINOR);
+            let created = modified.and_then(|()| {
+                call!(library, ucp_init_version(major, minor, &params, config, &mut handle))
+            });
+            library.api.ucp_config_release(config);
+            created?;
+        }
+        Ok(Self { library, handle })
+    }
+
+    /// A UCX that does not know GPU memory takes it for host memory, and crashes.
+    pub fn check_support(&self, memory: Memory) -> Result<()> {
+        let field_mask = UCP_ATTR_FIELD_MEMORY_TYPES.into();
+        let mut attributes = ucp_context_attr_t { field_mask, ..Default::default() };
+        // SAFETY: the library fills only the field that the mask names.
+        unsafe { call!(self.library, ucp_context_query(self.handle, &mut attributes)) }?;
+        if !memory.on_device() || attributes.memory_types & 1 << memory_type(memory) != 0 {
+            return Ok(());
+        }
+        let about = &self.library.about;
+        let rebuild = "name a UCX built with CUDA with `--option library=PATH`";
+        Err(Error::unsupported(match std::env::var("UCX_TLS") {
+            Ok(list) => format!(
+                "{about} has no transport for GPU memory with UCX_TLS={list}; add cuda to that \
+                 list, or {rebuild}"
+            ),
+            Err(_) => format!("{about} has no CUDA transports; {rebuild}"),
+        }))
+    }
+
+    fn map(self: &Arc<Self>, params: &ucp_mem_map_params_t) -> Result<Registration> {
+        let mut handle = null_mut();
+        // SAFETY: the pointers are live. Registering neither reads nor writes the range.
+        unsafe { call!(self.library, ucp_mem_map(self.handle, params, &mut handle)) }?;
+        Ok(Registration { context: self.clone(), handle, address: params.address as usize })
+    }
+
+    /// The caller keeps the range mapped for as long as the registration.
+    pub fn register(
+        self: &Arc<Self>,
+        address: usize,
+        length: usize,
+        memory: Memory,
+    ) -> Result<Registration> {
+        let fields = UCP_MEM_MAP_PARAM_FIELD_ADDRESS
+            | UCP_MEM_MAP_PARAM_FIELD_LENGTH
+            | UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+        self.map(&ucp_mem_map_params_t {
+            field_mask: fields.into(),
+            address: address as *mut c_void,
+            length,
+            memory_type: memory_type(memory),
+            ..Default::default()
+        })
+    }
+
+    /// Host memory that UCX's shared-memory transports can reach directly.
+    pub fn allocate(self: &Arc<Self>, length: usize) -> Result<Registration> {
+        let mut registration = self.map(&ucp_mem_map_params_t {
+            field_mask: (UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS).into(),
+            length,
+            flags: UCP_MEM_MAP_ALLOCATE,
+            ..Default::default()
+        })?;
+        let field_mask = UCP_MEM_ATTR_FIELD_ADDRESS.into();
+        let mut attributes = ucp_mem_attr_t { field_mask, ..Default::default() };
+        // SAFETY: the library fills only the field that the mask names.
+        unsafe { call!(self.library, ucp_mem_query(registration.handle, &mut attributes)) }?;
+        registration.address = attributes.address as usize;
+        Ok(registration)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: every worker and registration holds a reference to this, so none is left.
+        unsafe { self.library.api.ucp_cleanup(self.handle) };
+    }
+}
+
+pub struct Registration {
+    context: Arc<Context>,
+    handle: ucp_mem_h,
+    address: usize,
+}
+
+// SAFETY: a memory handle belongs to the context, not to a thread.
+unsafe impl Send for Registration {}
+// SAFETY: as above.
+unsafe impl Sync for Registration {}
+
+impl Registration {
+    pub fn address(&self) -> usize {
+        self.address
+    }
+
+    /// Lends `read` the key with which the other side reaches this memory.
+    pub fn with_key<T>(&self, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        let library = self.context.library;
+        let (mut key, mut len) = (null_mut(), 0);
+        // SAFETY: the library returns `len` bytes, which are released after use.
+        unsafe {
+            call!(library, ucp_rkey_pack(self.context.handle, self.handle, &mut key, &mut len))?;
+            let result = read(std::slice::from_raw_parts(key.cast(), len));
+            library.api.ucp_rkey_buffer_release(key);
+            Ok(result)
+        }
+    }
+
+    pub fn release(&mut self) -> Result<()> {
+        let handle = std::mem::replace(&mut self.handle, null_mut());
+        if handle.is_null() {
+            return Ok(());
+        }
+        // SAFETY: the handle is live, and no operation is using it.
+        unsafe { call!(self.context.library, ucp_mem_unmap(self.context.handle, handle)) }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let _ = self.release();
+    }
+}

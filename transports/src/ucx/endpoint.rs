@@ -1,0 +1,199 @@
+//! A UCP worker with its one endpoint: connecting, and the calls that may block.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bench_core::backend::Setup;
+use bench_core::{Context as _, Peer, Result};
+
+use super::context::{Context, Library, call};
+use super::inbox::{self, Inbox};
+use super::sys::*;
+
+pub struct Endpoint {
+    pub library: &'static Library,
+    pub worker: ucp_worker_h,
+    pub ep: ucp_ep_h,
+    /// To the other side's buffer, for one-sided operations.
+    pub key: ucp_rkey_h,
+    /// Shared only with the worker's callbacks.
+    pub inbox: Rc<Inbox>,
+    pub context: Arc<Context>,
+}
+
+/// What a call that starts a request returned.
+#[inline(always)]
+pub fn outcome(request: ucs_status_ptr_t) -> ucs_status_t {
+    match request as isize {
+        0 => UCS_OK,
+        error @ -100..0 => error as ucs_status_t,
+        _ => UCS_INPROGRESS,
+    }
+}
+
+impl Endpoint {
+    pub fn connect(context: Arc<Context>, setup: &Setup, peer: &mut Peer) -> Result<Self> {
+        let library = context.library;
+        let params = ucp_worker_params_t {
+            field_mask: UCP_WORKER_PARAM_FIELD_THREAD_MODE.into(),
+            // One thread sets a link up and another may run it, but never two at once.
+            thread_mode: UCS_THREAD_MODE_SERIALIZED,
+            ..Default::default()
+        };
+        let mut worker = null_mut();
+        // SAFETY: the pointers are live.
+        unsafe { call!(library, ucp_worker_create(context.handle, &params, &mut worker)) }?;
+        let inbox = Rc::new(Inbox::new(library, setup));
+        let mut endpoint =
+            Self { library, worker, ep: null_mut(), key: null_mut(), inbox, context };
+        endpoint.handle(inbox::SIGNAL_ID, UCP_AM_FLAG_WHOLE_MSG, Some(inbox::signalled))?;
+        let persistent = UCP_AM_FLAG_WHOLE_MSG | UCP_AM_FLAG_PERSISTENT_DATA;
+        endpoint.handle(inbox::MESSAGE_ID, persistent, Some(inbox::message_came))?;
+
+        let theirs: Vec<u8> = peer.exchange(&endpoint.address()?)?;
+        // Asking UCX to report a dead peer would turn its shared-memory transports off. putget
+        // notices one by itself.
+        let params = ucp_ep_params_t {
+            field_mask: UCP_EP_PARAM_FIELD_REMOTE_ADDRESS.into(),
+            address: theirs.as_ptr().cast(),
+            ..Default::default()
+        };
+        // SAFETY: the address is what the other side's UCX packed.
+        unsafe { call!(library, ucp_ep_create(worker, &params, &mut endpoint.ep)) }?;
+        // Flushing needs the other side's help, so first learn that it has come this far.
+        endpoint.meet(peer)?;
+        endpoint.flush()?;
+        endpoint.meet(peer)?;
+        Ok(endpoint)
+    }
+
+    fn handle(&self, id: u32, flags: u32, cb: ucp_am_recv_callback_t) -> Result<()> {
+        let fields = UCP_AM_HANDLER_PARAM_FIELD_ID
+            | UCP_AM_HANDLER_PARAM_FIELD_FLAGS
+            | UCP_AM_HANDLER_PARAM_FIELD_CB
+            | UCP_AM_HANDLER_PARAM_FIELD_ARG;
+        let arg = Rc::as_ptr(&self.inbox) as *mut c_void;
+        let params = ucp_am_handler_param_t { field_mask: fields.into(), id, flags, cb, arg };
+        // SAFETY: the inbox outlives the worker.
+        unsafe { call!(self.library, ucp_worker_set_am_recv_handler(self.worker, &params)) }
+    }
+
+    fn address(&self) -> Result<Vec<u8>> {
+        let (mut address, mut len) = (null_mut(), 0);
+        // SAFETY: the library returns `len` bytes, which are released after the copy.
+        unsafe {
+            call!(self.library, ucp_worker_get_address(self.worker, &mut address, &mut len))?;
+            let bytes = std::slice::from_raw_parts(address.cast::<u8>(), len).to_vec();
+            self.library.api.ucp_worker_release_address(self.worker, address);
+            Ok(bytes)
+        }
+    }
+
+    pub fn unpack_key(&mut self, packed: &[u8]) -> Result<()> {
+        // SAFETY: the key is what the other side's UCX packed.
+        unsafe {
+            call!(self.library, ucp_ep_rkey_unpack(self.ep, packed.as_ptr().cast(), &mut self.key))
+        }
+    }
+
+    #[inline(always)]
+    pub fn progress(&self) {
+        // SAFETY: the worker is live.
+        unsafe { self.library.api.ucp_worker_progress(self.worker) };
+    }
+
+    /// Swaps a message with the other side while keeping the worker progressing.
+    pub fn exchange<T>(&self, mine: &T, peer: &mut Peer) -> Result<T>
+    where
+        T: serde::Serialize + serde::de::DeserializeOwned,
+    {
+        peer.exchange_polling(mine, || {
+            self.progress();
+            std::thread::yield_now();
+            Ok(())
+        })
+    }
+
+    fn meet(&self, peer: &mut Peer) -> Result<()> {
+        self.exchange(&(), peer)
+    }
+
+    /// The agent's deadline bounds this.
+    fn wait(&self, request: ucs_status_ptr_t, tried: &str) -> Result<()> {
+        let mut status = outcome(request);
+        if status == UCS_INPROGRESS {
+            while status == UCS_INPROGRESS {
+                self.progress();
+                std::thread::yield_now();
+                // SAFETY: the request is live.
+                status = unsafe { self.library.api.ucp_request_check_status(request) };
+            }
+            // SAFETY: the request is live, and freed once.
+            unsafe { self.library.api.ucp_request_free(request) };
+        }
+        self.library.check(status, tried)
+    }
+
+    fn flush(&self) -> Result<()> {
+        // SAFETY: the endpoint is live.
+        let request = unsafe { self.library.api.ucp_ep_flush_nbx(self.ep, &Default::default()) };
+        self.wait(request, "ucp_ep_flush_nbx")
+    }
+
+    fn destroy_key(&mut self) {
+        let key = std::mem::replace(&mut self.key, null_mut());
+        if !key.is_null() {
+            // SAFETY: the key is live, and no operation is using it.
+            unsafe { self.library.api.ucp_rkey_destroy(key) };
+        }
+    }
+
+    pub fn close(&mut self, peer: &mut Peer) -> Result<()> {
+        self.flush()?;
+        self.meet(peer)?;
+        self.destroy_key();
+        let ep = std::mem::replace(&mut self.ep, null_mut());
+        // SAFETY: the endpoint is live, and closed once.
+        let request = unsafe { self.library.api.ucp_ep_close_nbx(ep, &Default::default()) };
+        self.wait(request, "ucp_ep_close_nbx")?;
+        self.meet(peer)
+    }
+
+    /// What UCX prints about the endpoint.
+    pub fn info(&self) -> Result<String> {
+        // SAFETY: the endpoint is live, and so is the stream.
+        printed(|stream| unsafe { self.library.api.ucp_ep_print_info(self.ep, stream) })
+    }
+
+    pub fn worker_info(&self) -> Result<String> {
+        // SAFETY: the worker is live, and so is the stream.
+        printed(|stream| unsafe { self.library.api.ucp_worker_print_info(self.worker, stream) })
+    }
+}
+
+fn printed(print: impl FnOnce(*mut libc::FILE)) -> Result<String> {
+    let (mut text, mut len) = (null_mut(), 0);
+    // SAFETY: after `fclose`, `text` is `len` bytes from malloc.
+    unsafe {
+        let stream = libc::open_memstream(&mut text, &mut len);
+        if stream.is_null() {
+            return Err(std::io::Error::last_os_error()).context("opening a stream in memory");
+        }
+        print(stream);
+        libc::fclose(stream);
+        let copy =
+            String::from_utf8_lossy(std::slice::from_raw_parts(text.cast(), len)).into_owned();
+        libc::free(text.cast());
+        Ok(copy)
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        self.destroy_key();
+        // SAFETY: the worker is live. It takes an endpoint that was not closed with it.
+        unsafe { self.library.api.ucp_worker_destroy(self.worker) };
+    }
+}

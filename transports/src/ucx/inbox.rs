@@ -1,0 +1,192 @@
+//! Where UCX's callbacks leave their news. They run inside calls on the link's own thread.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::ffi::c_void;
+
+use bench_core::link::{Signal, Token};
+
+use super::context::Library;
+use super::sys::*;
+use crate::memory::copy;
+
+pub const SIGNAL_ID: u32 = 0;
+pub const MESSAGE_ID: u32 = 1;
+
+/// One call of `ucp_worker_progress` can deliver far more small messages than a window holds.
+const MOST_HELD: usize = 1 << 16;
+
+/// What a request's completion means.
+#[derive(Clone, Copy)]
+pub enum Meaning {
+    Completes(Token),
+    /// A put has landed, and the other side must be told.
+    Announces(Token),
+    /// Only its status matters.
+    Nothing,
+}
+
+/// A request's user data.
+pub struct Ticket {
+    pub inbox: *const Inbox,
+    pub meaning: Meaning,
+}
+
+/// A posted receive for an active message.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub to: usize,
+    pub token: Token,
+    pub params: *const ucp_request_param_t,
+}
+
+pub struct Inbox {
+    library: &'static Library,
+    size: usize,
+    to_host: bool,
+    pub completed: RefCell<VecDeque<Token>>,
+    /// The first bad status.
+    pub failure: Cell<ucs_status_t>,
+    pub signals: [Cell<u64>; Signal::COUNT],
+    pub announcements_owed: Cell<u64>,
+    pub wanted: RefCell<VecDeque<Wanted>>,
+    /// Active messages that UCX keeps for us, until a receive takes them.
+    pub held: RefCell<VecDeque<*mut c_void>>,
+}
+
+impl Inbox {
+    pub fn new(library: &'static Library, setup: &bench_core::backend::Setup) -> Self {
+        let holds = if setup.case.op == bench_core::case::Op::Am { MOST_HELD } else { 0 };
+        Self {
+            library,
+            size: setup.size(),
+            to_host: !setup.case.memory.destination.on_device(),
+            completed: VecDeque::with_capacity(2 * setup.depth() + 1).into(),
+            failure: Cell::new(UCS_OK),
+            signals: Default::default(),
+            announcements_owed: Cell::new(0),
+            wanted: VecDeque::with_capacity(setup.depth()).into(),
+            held: VecDeque::with_capacity(holds).into(),
+        }
+    }
+
+    #[inline(always)]
+    fn note(&self, status: ucs_status_t) {
+        if status != UCS_OK && self.failure.get() == UCS_OK {
+            self.failure.set(status);
+        }
+    }
+
+    #[inline(always)]
+    pub fn note_length(&self, length: usize) {
+        self.note(if length == self.size { UCS_OK } else { UCS_ERR_MESSAGE_TRUNCATED });
+    }
+
+    #[inline(always)]
+    pub fn settle(&self, meaning: Meaning) {
+        if let Meaning::Announces(_) = meaning {
+            self.announcements_owed.set(self.announcements_owed.get() + 1);
+        }
+        if let Meaning::Completes(token) | Meaning::Announces(token) = meaning {
+            self.completed.borrow_mut().push_back(token);
+        }
+    }
+}
+
+/// # Safety
+/// `ticket` is a live [`Ticket`] of a live inbox, and `request` has completed.
+#[inline(always)]
+unsafe fn finish(
+    request: *mut c_void,
+    status: ucs_status_t,
+    ticket: *mut c_void,
+    length: Option<usize>,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let ticket = &*ticket.cast::<Ticket>();
+        let inbox = &*ticket.inbox;
+        inbox.note(status);
+        length.into_iter().for_each(|length| inbox.note_length(length));
+        inbox.settle(ticket.meaning);
+        inbox.library.api.ucp_request_free(request);
+    }
+}
+
+pub unsafe extern "C" fn sent(request: *mut c_void, status: ucs_status_t, ticket: *mut c_void) {
+    // SAFETY: UCX passes what the request was given; tickets outlive the worker.
+    unsafe { finish(request, status, ticket, None) }
+}
+
+pub unsafe extern "C" fn received_tagged(
+    request: *mut c_void,
+    status: ucs_status_t,
+    info: *const ucp_tag_recv_info_t,
+    ticket: *mut c_void,
+) {
+    // SAFETY: as for `sent`; `info` is valid when the status is good.
+    unsafe { finish(request, status, ticket, (status == UCS_OK).then(|| (*info).length)) }
+}
+
+pub unsafe extern "C" fn received(
+    request: *mut c_void,
+    status: ucs_status_t,
+    length: usize,
+    ticket: *mut c_void,
+) {
+    // SAFETY: as for `sent`.
+    unsafe { finish(request, status, ticket, Some(length)) }
+}
+
+pub unsafe extern "C" fn signalled(
+    inbox: *mut c_void,
+    header: *const c_void,
+    header_length: usize,
+    _data: *mut c_void,
+    _length: usize,
+    _params: *const ucp_am_recv_param_t,
+) -> ucs_status_t {
+    // SAFETY: the handler was set with the inbox, which outlives the worker.
+    let inbox = unsafe { &*inbox.cast::<Inbox>() };
+    // SAFETY: the header has that length.
+    let number = (header_length == 1).then(|| usize::from(unsafe { *header.cast::<u8>() }));
+    match number.and_then(|number| inbox.signals.get(number)) {
+        Some(count) => count.set(count.get() + 1),
+        None => inbox.note(UCS_ERR_INVALID_PARAM),
+    }
+    UCS_OK
+}
+
+pub unsafe extern "C" fn message_came(
+    inbox: *mut c_void,
+    _header: *const c_void,
+    _header_length: usize,
+    data: *mut c_void,
+    length: usize,
+    params: *const ucp_am_recv_param_t,
+) -> ucs_status_t {
+    // SAFETY: the handler was set with the inbox, which outlives the worker; UCX lends the rest.
+    let (inbox, attributes) = unsafe { (&*inbox.cast::<Inbox>(), (*params).recv_attr) };
+    let mut held = inbox.held.borrow_mut();
+    if length != inbox.size || held.len() == MOST_HELD {
+        inbox.note(if length == inbox.size {
+            UCS_ERR_EXCEEDS_LIMIT
+        } else {
+            UCS_ERR_MESSAGE_TRUNCATED
+        });
+        return UCS_OK;
+    }
+    let is_eager = attributes & u64::from(UCP_AM_RECV_ATTR_FLAG_RNDV) == 0;
+    if is_eager
+        && inbox.to_host
+        && held.is_empty()
+        && let Some(wanted) = inbox.wanted.borrow_mut().pop_front()
+    {
+        // SAFETY: an eager message's data is `length` bytes of host memory, and so is the row.
+        unsafe { copy(data as usize, wanted.to, length) };
+        inbox.settle(Meaning::Completes(wanted.token));
+        return UCS_OK;
+    }
+    held.push_back(data);
+    UCS_INPROGRESS
+}

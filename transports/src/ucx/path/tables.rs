@@ -1,0 +1,92 @@
+//! From 1.16, UCX prints a table for each kind of request that it has selected protocols for:
+//!
+//! ```text
+//! | tagged message by ucp_tag_send*(multi) from host memory |
+//! |     0..92 | eager short                               | sysv/memory |
+//! | 6031..inf | (?) rendezvous zero-copy read from remote | cma/memory  |
+//! ```
+
+use bench_core::case::{Case, Mode, Op};
+use bench_core::memory::{Kind, Memory, Pair};
+use bench_core::units::parse_size;
+
+/// The title of each table, with its row for this size as "protocol over transports".
+fn rows(text: &str, size: u64) -> impl Iterator<Item = (&str, String)> {
+    // After a worker's own tables come those of the endpoints that it copies GPU memory with.
+    let own = text.find("UCP endpoint for").map_or(text, |end| &text[..end]);
+    let mut title = "";
+    own.lines().filter_map(move |line| {
+        let cells = line.split_once('|')?.1.trim_end().strip_suffix('|')?.split('|');
+        match cells.map(str::trim).collect::<Vec<_>>()[..] {
+            [heading] | [_, heading] => title = heading,
+            [range, protocol, transports] if covers(range, size) => {
+                let protocol = protocol.trim_start_matches("(?) ");
+                let over = if transports.is_empty() { "" } else { " over " };
+                return Some((title, format!("{protocol}{over}{transports}")));
+            }
+            _ => {}
+        }
+        None
+    })
+}
+
+fn covers(range: &str, size: u64) -> bool {
+    let bound = |text| if text == "inf" { Some(u64::MAX) } else { parse_size(text).ok() };
+    let (first, last) = range.split_once("..").unwrap_or((range, range));
+    bound(first).zip(bound(last)).is_some_and(|(first, last)| (first..=last).contains(&size))
+}
+
+/// Whether a title such as `...(multi) from cuda/GPU0 to host` has this memory after one of `words`.
+fn names(title: &str, words: &[&str], memory: Memory) -> bool {
+    let kind = match memory.kind {
+        Kind::Cuda => "cuda",
+        Kind::CudaManaged => "cuda-managed",
+        Kind::Host | Kind::Huge | Kind::Pinned => "host",
+    };
+    let all: Vec<&str> = title.split([' ', '/', ',']).collect();
+    all.windows(2).any(|pair| words.contains(&pair[0]) && pair[1] == kind)
+}
+
+/// The flags in a title's brackets.
+fn flags(title: &str) -> &str {
+    let inside = title.split_once('(').and_then(|(_, rest)| rest.split_once(')'));
+    inside.map_or("", |(flags, _)| flags)
+}
+
+fn matching(text: &str, size: u64, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
+    rows(text, size).filter(|(title, _)| is_wanted(title)).map(|(_, path)| path).collect()
+}
+
+/// What each table for the case's operation says, in the order printed.
+pub fn operation(case: &Case, text: &str) -> Vec<String> {
+    let name = match case.op {
+        Op::Put => "ucp_put*",
+        Op::Get => "ucp_get*",
+        Op::Add => "posted atomic",
+        Op::CompareSwap => "compare-and-swap",
+        Op::FetchAdd | Op::Swap => "fetching atomic",
+        Op::Am => "ucp_am_send*",
+        Op::Stream => "ucp_stream_send*",
+        _ => "ucp_tag_send*",
+    };
+    let Pair { source, destination } = case.memory;
+    let is_ours = |title: &str| {
+        let has_memory = case.op.is_atomic()
+            || names(title, &["from"], source)
+                && (case.op.is_message() || names(title, &["to", "into"], destination));
+        title.contains(name) && !title.contains("reply flag") && has_memory
+    };
+    let flagged =
+        |wanted| matching(text, case.size, |title| is_ours(title) && flags(title) == wanted);
+    // Not every call heeds the hint for throughput; the table without flags is then the one in use.
+    let hinted = if case.mode == Mode::Bandwidth { flagged("multi") } else { Vec::new() };
+    if hinted.is_empty() { flagged("") } else { hinted }
+}
+
+pub fn fetch(case: &Case, worker: &str) -> Vec<String> {
+    matching(worker, case.size, |title| {
+        title.starts_with("rendezvous data fetch into")
+            && names(title, &["into"], case.memory.destination)
+            && names(title, &["from"], case.memory.source)
+    })
+}

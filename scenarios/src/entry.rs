@@ -1,0 +1,115 @@
+//! A value as the user wrote it, and where.
+
+use std::fmt;
+use std::sync::Arc;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Origin {
+    Line { file: Arc<str>, line: usize },
+    File(Arc<str>),
+    Flag(String),
+    CommandLine,
+}
+
+/// Bad input: where it is, what is wrong and what to write instead.
+#[derive(Debug, PartialEq)]
+pub struct Mistake {
+    origin: Origin,
+    message: String,
+}
+
+impl Origin {
+    pub fn mistake(&self, message: impl Into<String>) -> Mistake {
+        Mistake { origin: self.clone(), message: message.into() }
+    }
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.origin {
+            Origin::Line { file, line } => write!(f, "{file}:{line}: ")?,
+            Origin::File(file) => write!(f, "{file}: ")?,
+            Origin::Flag(flag) => write!(f, "--{flag}: ")?,
+            Origin::CommandLine => {}
+        }
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Mistake {}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub origin: Origin,
+    pub value: Value,
+}
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    /// Numbers and booleans too, so that a file and a flag are read by the same code.
+    Text(String),
+    List(Vec<Entry>),
+    Table(Vec<(String, Entry)>),
+}
+
+impl Entry {
+    pub fn text(&self) -> Result<&str, Mistake> {
+        match &self.value {
+            Value::Text(text) => Ok(text),
+            Value::List(_) => Err(self.origin.mistake("one value is expected here, not a list")),
+            Value::Table(_) => Err(self.origin.mistake("a value is expected here, not a table")),
+        }
+    }
+
+    pub fn table(&self, what: &str) -> Result<&[(String, Entry)], Mistake> {
+        match &self.value {
+            Value::Table(fields) => Ok(fields),
+            _ => Err(self.origin.mistake(format!("`{what}` must be a table of keys and values"))),
+        }
+    }
+
+    /// A list's items, or the entry itself.
+    pub fn items(&self) -> Result<&[Entry], Mistake> {
+        match &self.value {
+            Value::List(items) if items.is_empty() => {
+                Err(self.origin.mistake("the list is empty; give a value or leave the key out"))
+            }
+            Value::List(items) => Ok(items),
+            _ => Ok(std::slice::from_ref(self)),
+        }
+    }
+
+    /// The value of a key that is no axis. Of a flag given twice, the last counts.
+    pub fn one<T>(&self, read: impl Fn(&str) -> Result<T, String>) -> Result<T, Mistake> {
+        let entry = match (&self.origin, self.items()?) {
+            (Origin::Flag(_), [.., last]) | (_, [last]) => last,
+            _ => self,
+        };
+        read(entry.text()?).map_err(|message| entry.origin.mistake(message))
+    }
+
+    /// The values of an axis in which a comma is part of the value.
+    pub fn whole<T>(&self, read: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, Mistake> {
+        let read =
+            |item: &Entry| read(item.text()?).map_err(|message| item.origin.mistake(message));
+        self.items()?.iter().map(read).collect()
+    }
+
+    /// The values of an axis: a list, or text with commas.
+    pub fn axis<T>(&self, read: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, Mistake> {
+        let split = |text: &str| {
+            let parts: Vec<&str> =
+                text.split(',').map(str::trim).filter(|part| !part.is_empty()).collect();
+            let is_digit_group =
+                |part: &&str| matches!(part.as_bytes(), [b'0', b'0'..=b'9', b'0'..=b'9', ..]);
+            if parts.is_empty() {
+                Err("the value is empty".into())
+            } else if parts[1..].iter().any(is_digit_group) {
+                Err(format!("a comma separates values, so write `{}`", parts.concat()))
+            } else {
+                parts.into_iter().map(&read).collect::<Result<Vec<T>, String>>()
+            }
+        };
+        Ok(self.whole(split)?.into_iter().flatten().collect())
+    }
+}

@@ -1,0 +1,147 @@
+//! From one test to its cases: the product of its axes.
+
+use bench_core::backend::{Descriptor, OptionSpec};
+use bench_core::case::{Case, Effort, Mode, Op};
+use bench_core::memory::Pair;
+use bench_core::{Side, words};
+
+use crate::entry::{Mistake, Origin};
+use crate::layer::{Layer, Setting};
+
+const DEFAULT_MODES: &[Mode] = &[Mode::Latency, Mode::Bandwidth];
+const DEFAULT_SIZES: &[u64] = &[8, 4 << 10, 2 << 20];
+const DEFAULT_WINDOW: u32 = 32;
+
+pub fn transports<'r>(layer: &Layer, registry: &'r [Descriptor]) -> Vec<&'r Descriptor> {
+    match &layer.transport {
+        Some(names) => {
+            names.iter().filter_map(|name| Descriptor::find(registry, name).ok()).collect()
+        }
+        None => registry.iter().filter(|descriptor| descriptor.by_default).collect(),
+    }
+}
+
+/// At least as many as [`cases`] gives, found without making them.
+pub fn count(layer: &Layer, registry: &[Descriptor]) -> u64 {
+    fn len<T>(axis: &Option<Vec<T>>) -> usize {
+        axis.as_ref().map_or(1, Vec::len)
+    }
+    let axes = [
+        transports(layer, registry).len(),
+        len(&layer.op),
+        layer.mode.as_deref().unwrap_or(DEFAULT_MODES).len(),
+        len(&layer.memory),
+        layer.size.as_deref().unwrap_or(DEFAULT_SIZES).len(),
+        len(&layer.window),
+        len(&layer.threads),
+        len(&layer.bidirectional),
+        len(&layer.working_set),
+        len(&layer.rate),
+        len(&layer.offset),
+        len(&layer.numa),
+        len(&layer.cpus),
+    ];
+    let settings = layer.settings.values().map(Vec::len);
+    axes.into_iter().chain(settings).fold(1, |count: u64, len| count.saturating_mul(len as u64))
+}
+
+/// Refuses an option that none of these back ends has.
+pub fn check_options(layer: &Layer, transports: &[&Descriptor]) -> Result<(), Mistake> {
+    let mut known: Vec<&str> =
+        transports.iter().flat_map(|t| t.all_options()).map(|o| o.name).collect();
+    known.sort_unstable();
+    known.dedup();
+    for (setting, values) in &layer.settings {
+        if !setting.is_variable && !known.contains(&setting.name.as_str()) {
+            let mut names: Vec<&str> = transports.iter().map(|transport| transport.name).collect();
+            names.sort_unstable();
+            names.dedup();
+            let message = words::unknown("option", &setting.name, &known);
+            return Err(values[0].1.mistake(format!("{message} (for {})", names.join(", "))));
+        }
+    }
+    Ok(())
+}
+
+/// Replaces each case by one for each value. No values leave the cases as they are.
+fn vary<T: Clone>(cases: &mut Vec<Case>, values: Option<&[T]>, set: impl Fn(&mut Case, T)) {
+    let Some(values) = values else { return };
+    let with = |case: &Case, value: &T| {
+        let mut case = case.clone();
+        set(&mut case, value.clone());
+        case
+    };
+    *cases = cases.iter().flat_map(|case| values.iter().map(|value| with(case, value))).collect();
+}
+
+/// Some may be the same, or impossible.
+pub fn cases(layer: &Layer, transport: &Descriptor) -> Result<Vec<Case>, Mistake> {
+    let mut all = Vec::new();
+    for &op in layer.op.as_deref().unwrap_or(&[Op::Put]) {
+        let mut base = Case::new(transport.name, op, Mode::Latency, 8);
+        let usual = Effort::default();
+        base.effort = Effort {
+            length: layer.length.unwrap_or(usual.length),
+            warmup: layer.warmup,
+            repeats: layer.repeats.unwrap_or(usual.repeats),
+            timeout: layer.timeout.unwrap_or(usual.timeout),
+        };
+        base.expect = layer.expect.values().cloned().collect();
+        base.memory = Pair::parse((transport.default_memory)(op), str::parse)
+            .map_err(|message| Origin::CommandLine.mistake(message))?;
+
+        // The last axis changes fastest, so a table reads as one series after another.
+        let cases = &mut vec![base];
+        for (setting, values) in &layer.settings {
+            let values = setting_values(setting, values, transport)?;
+            vary(cases, values.as_deref(), |case, value| apply(case, setting, value));
+        }
+        vary(cases, layer.memory.as_deref(), |case, memory| case.memory = memory);
+        vary(cases, layer.mode.as_deref().or(Some(DEFAULT_MODES)), |case, mode| case.mode = mode);
+        vary(cases, layer.window.as_deref().or(Some(&[DEFAULT_WINDOW])), |case, window| {
+            case.window = if case.mode == Mode::Bandwidth { window } else { 1 };
+        });
+        vary(cases, layer.threads.as_deref(), |case, threads| case.threads = threads);
+        vary(cases, layer.bidirectional.as_deref(), |case, both| case.bidirectional = both);
+        vary(cases, layer.working_set.as_deref(), |case, set| case.working_set = set);
+        vary(cases, layer.rate.as_deref(), |case, rate| case.rate = Some(rate));
+        vary(cases, layer.offset.as_deref(), |case, offset| case.offset = offset);
+        vary(cases, layer.numa.as_deref(), |case, nodes| case.numa = Some(nodes));
+        vary(cases, layer.cpus.as_deref(), |case, cpus| case.cpus = Some(cpus));
+        let usual_sizes = (!op.is_atomic()).then_some(DEFAULT_SIZES);
+        vary(cases, layer.size.as_deref().or(usual_sizes), |case, size| case.size = size);
+        all.append(cases);
+    }
+    Ok(all)
+}
+
+/// `None` for an option of another back end.
+fn setting_values(
+    setting: &Setting,
+    values: &[(String, Origin)],
+    transport: &Descriptor,
+) -> Result<Option<Vec<String>>, Mistake> {
+    if setting.is_variable {
+        return Ok(Some(values.iter().map(|(value, _)| value.clone()).collect()));
+    }
+    let read = |spec: &OptionSpec| {
+        if setting.side.is_some() && !spec.per_side {
+            let message = format!("both sides must have the same {}; use `option`", spec.name);
+            return Err(values[0].1.mistake(message));
+        }
+        values
+            .iter()
+            .map(|(value, origin)| spec.read(value).map_err(|m| origin.mistake(m)))
+            .collect()
+    };
+    transport.all_options().find(|spec| spec.name == setting.name).map(read).transpose()
+}
+
+/// Settings come in an order that puts those for both sides before those for one.
+fn apply(case: &mut Case, setting: &Setting, value: String) {
+    let settings = if setting.is_variable { &mut case.env } else { &mut case.options };
+    for side in Side::BOTH.into_iter().filter(|&side| setting.side.is_none_or(|only| only == side))
+    {
+        settings[side].insert(setting.name.clone(), value.clone());
+    }
+}

@@ -1,0 +1,146 @@
+//! Reads a scenario's TOML.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use bench_core::backend::Descriptor;
+use bench_core::words;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::entry::{Entry, Mistake, Origin, Value};
+use crate::keys;
+use crate::layer::Layer;
+
+const MOST_BYTES: u64 = 1 << 20;
+
+pub struct Test {
+    pub origin: Origin,
+    /// With the file's defaults under it.
+    pub layer: Layer,
+}
+
+pub struct Scenario {
+    pub name: String,
+    pub description: String,
+    pub tests: Vec<Test>,
+}
+
+pub fn load(path: &Path, registry: &[Descriptor]) -> Result<Scenario, Mistake> {
+    let name = path.display().to_string();
+    let origin = Origin::File(name.as_str().into());
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| origin.mistake(format!("cannot be read: {error}")))? as u64 > MOST_BYTES
+    {
+        return Err(origin.mistake("a scenario file is at most 1 MiB; is this the right file?"));
+    }
+    let text = decode(&bytes).map_err(|line| {
+        let origin = Origin::Line { file: name.as_str().into(), line };
+        origin.mistake("this is not UTF-8 text; save the file as UTF-8")
+    })?;
+    parse(&name, &text, registry)
+}
+
+/// UTF-8, or UTF-16 with a byte order mark as Windows writes it. The error is a line's number.
+pub fn decode(bytes: &[u8]) -> Result<String, usize> {
+    let utf16 = |units: &[u8], read: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = units.as_chunks().0.iter().copied().map(read).collect();
+        String::from_utf16(&units).map_err(|_| 1)
+    };
+    match bytes {
+        [0xff, 0xfe, units @ ..] => utf16(units, u16::from_le_bytes),
+        [0xfe, 0xff, units @ ..] => utf16(units, u16::from_be_bytes),
+        _ => str::from_utf8(bytes).map(String::from).map_err(|error| {
+            1 + bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count()
+        }),
+    }
+}
+
+/// Turns places in a file's text into lines.
+struct Lines {
+    file: Arc<str>,
+    ends: Vec<usize>,
+}
+
+impl Lines {
+    fn origin(&self, at: usize) -> Origin {
+        Origin::Line {
+            file: self.file.clone(),
+            line: 1 + self.ends.partition_point(|&end| end < at),
+        }
+    }
+
+    fn fields(&self, table: &DeTable) -> Vec<(String, Entry)> {
+        table.iter().map(|(key, value)| (key.get_ref().to_string(), self.entry(value))).collect()
+    }
+
+    fn entry(&self, value: &Spanned<DeValue>) -> Entry {
+        let origin = self.origin(value.span().start);
+        let value = match value.get_ref() {
+            DeValue::String(text) => Value::Text(text.to_string()),
+            DeValue::Integer(number) => {
+                let value = i128::from_str_radix(number.as_str(), number.radix());
+                Value::Text(value.map_or_else(|_| number.to_string(), |value| value.to_string()))
+            }
+            // Only an exponent is spelt out, so that a version such as 1.20 stays as it is.
+            DeValue::Float(number) => Value::Text(match number.as_str().parse::<f64>() {
+                Ok(value) if number.as_str().contains(['e', 'E']) => value.to_string(),
+                _ => number.as_str().into(),
+            }),
+            DeValue::Boolean(truth) => Value::Text(truth.to_string()),
+            DeValue::Datetime(time) => Value::Text(time.to_string()),
+            DeValue::Array(items) => {
+                Value::List(items.iter().map(|item| self.entry(item)).collect())
+            }
+            DeValue::Table(table) => Value::Table(self.fields(table)),
+        };
+        Entry { origin, value }
+    }
+}
+
+pub fn parse(file: &str, text: &str, registry: &[Descriptor]) -> Result<Scenario, Mistake> {
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let lines =
+        Lines { file: file.into(), ends: text.match_indices('\n').map(|(at, _)| at).collect() };
+    let document = DeTable::parse(&text).map_err(|error| {
+        let at = error.span().map_or(0, |span| span.start);
+        let line = text[..at].rsplit('\n').next().unwrap_or_default();
+        let hint = if line.contains('=') {
+            "; text goes in straight quotes, as in size = \"4KiB\""
+        } else {
+            ""
+        };
+        lines.origin(at).mistake(format!("not valid TOML: {}{hint}", error.message()))
+    })?;
+
+    let stem = Path::new(file).file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    let mut scenario = Scenario { name: stem, description: String::new(), tests: Vec::new() };
+    let mut defaults = Layer::default();
+    for (key, entry) in lines.fields(document.get_ref()) {
+        let section = words::choose("key", &key, &["name", "description", "defaults", "test"]);
+        match section.map_err(|unknown| entry.origin.mistake(misplaced(&key).unwrap_or(unknown)))? {
+            "name" => scenario.name = entry.text()?.into(),
+            "description" => scenario.description = entry.text()?.into(),
+            "defaults" => defaults = defaults.under(&Layer::read(entry.table(&key)?, registry)?),
+            _ => {
+                for test in entry.items()? {
+                    let layer = Layer::read(test.table(&key)?, registry)?;
+                    scenario.tests.push(Test { origin: test.origin.clone(), layer });
+                }
+            }
+        }
+    }
+    if scenario.tests.is_empty() {
+        return Err(lines.origin(0).mistake("there is no test; add a [[test]] table"));
+    }
+    scenario.tests.iter_mut().for_each(|test| test.layer = defaults.under(&test.layer));
+    Ok(scenario)
+}
+
+fn misplaced(key: &str) -> Option<String> {
+    let key = words::choose("key", key, &keys::names()).ok()?;
+    Some(format!("`{key}` belongs in a table; put [[test]] or [defaults] above it"))
+}

@@ -1,0 +1,22 @@
+//! Everything that yields cases: scenario files, the built-in scenarios, and case flags.
+//!
+//! A file's `[defaults]`, each of its `[[test]]` tables and the command line are layers with the
+//! same keys. Later layers override earlier ones, and a test is the product of its axes.
+#![forbid(unsafe_code)]
+
+mod entry;
+mod expand;
+mod file;
+mod keys;
+mod layer;
+mod library;
+mod plan;
+mod values;
+
+pub use entry::Mistake;
+pub use keys::{KEYS, Key};
+pub use library::built_in;
+pub use plan::{Plan, plan};
+
+#[cfg(test)]
+mod tests;

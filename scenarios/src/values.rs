@@ -1,0 +1,137 @@
+//! Reads and bounds the value of each key.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use bench_core::backend::MAX_BYTES;
+use bench_core::case::{Length, WorkingSet};
+use bench_core::memory::Pair;
+use bench_core::units::{self, format_size};
+use bench_core::{Sides, host, words};
+
+pub const WINDOWS: RangeInclusive<u32> = 1..=65_536;
+pub const THREADS: RangeInclusive<u32> = 1..=256;
+pub const REPEATS: RangeInclusive<u32> = 1..=1_000;
+const MOST_ITERATIONS: u64 = 1_000_000_000_000;
+const LONGEST_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
+const RATES: RangeInclusive<f64> = 0.001..=1e10;
+
+type Result<T> = std::result::Result<T, String>;
+
+pub fn number(key: &str, text: &str, range: RangeInclusive<u32>) -> Result<u32> {
+    let count = units::parse_count(text)?;
+    let fitting = u32::try_from(count).ok().filter(|count| range.contains(count));
+    fitting
+        .ok_or_else(|| format!("{key} is from {} to {}, not {count}", range.start(), range.end()))
+}
+
+pub fn bytes(text: &str) -> Result<u64> {
+    let bytes = units::parse_size(text)?;
+    if bytes > MAX_BYTES {
+        return Err(format!("`{text}` is more than the limit of {}", format_size(MAX_BYTES)));
+    }
+    Ok(bytes)
+}
+
+/// One size, or the powers of two in a range.
+pub fn sizes(text: &str) -> Result<Vec<u64>> {
+    let Some((first, last)) = text.split_once("..") else {
+        let size = bytes(text)?;
+        return if size == 0 { Err("a size is at least 1 byte".into()) } else { Ok(vec![size]) };
+    };
+    if first.trim().is_empty() || last.trim().is_empty() {
+        return Err(format!("the range `{text}` needs both ends, as in 8..4MiB"));
+    }
+    let range = bytes(first)?..=bytes(last)?;
+    let sizes: Vec<u64> =
+        (0..u64::BITS).map(|power| 1 << power).filter(|s| range.contains(s)).collect();
+    if sizes.is_empty() {
+        return Err(format!(
+            "`{text}` holds no power of two; write the smaller end first, or list sizes"
+        ));
+    }
+    Ok(sizes)
+}
+
+pub fn boolean(text: &str) -> Result<bool> {
+    let word = words::choose("truth value", text, &["true", "false", "yes", "no", "on", "off"])?;
+    Ok(matches!(word, "true" | "yes" | "on"))
+}
+
+pub fn working_set(text: &str) -> Result<WorkingSet> {
+    let set = match text.strip_suffix(['x', 'X']) {
+        Some(count) => WorkingSet::Buffers(units::parse_count(count)?),
+        None => WorkingSet::Bytes(bytes(text)?),
+    };
+    if matches!(set, WorkingSet::Buffers(0) | WorkingSet::Bytes(0)) {
+        return Err("a working set cannot be empty; one buffer is `1x`".into());
+    }
+    Ok(set)
+}
+
+pub fn rate(text: &str) -> Result<f64> {
+    let rate = units::parse_rate(text)?;
+    if !RATES.contains(&rate) {
+        return Err(format!(
+            "a rate is from {} to {} a second, not `{text}`",
+            RATES.start(),
+            RATES.end()
+        ));
+    }
+    Ok(rate)
+}
+
+pub fn numa(text: &str) -> Result<Pair<u32>> {
+    Pair::parse(text, |node| number("a node's number", node, 0..=1023))
+}
+
+pub fn cpus(text: &str) -> Result<Sides<Vec<usize>>> {
+    let set = |text: &str| host::parse_cpus(&text.replace('+', ","));
+    match text.split(',').collect::<Vec<_>>()[..] {
+        [initiator, target] => Ok(Sides { initiator: set(initiator)?, target: set(target)? }),
+        _ => Err(format!(
+            "cpus has two parts, the initiator's and the target's, as in \"0,1\" or \"0-3,4+6\"; \
+             not `{text}`"
+        )),
+    }
+}
+
+pub fn iterations(text: &str) -> Result<Length> {
+    match units::parse_count(text)? {
+        count @ 1..=MOST_ITERATIONS => Ok(Length::Iterations(count)),
+        count => Err(format!("iterations is from 1 to {MOST_ITERATIONS}, not {count}")),
+    }
+}
+
+pub fn time(text: &str) -> Result<Duration> {
+    let time = units::parse_duration(text)?;
+    if time.is_zero() || time > LONGEST_TIME {
+        return Err(format!("a time is more than 0 and at most a week, not `{text}`"));
+    }
+    Ok(time)
+}
+
+pub fn warmup(text: &str) -> Result<Length> {
+    match (units::parse_count(text), units::parse_duration(text)) {
+        (Ok(0), _) | (_, Ok(Duration::ZERO)) => Ok(Length::Iterations(0)),
+        (Ok(_), _) => iterations(text),
+        _ => time(text).map(Length::Duration),
+    }
+}
+
+/// `NAME=VALUE`.
+pub fn assignment(text: &str) -> Result<(String, String)> {
+    let (name, value) =
+        text.split_once('=').ok_or_else(|| format!("write NAME=VALUE, not `{text}`"))?;
+    Ok((name.trim().into(), value.into()))
+}
+
+pub fn variable(name: &str, value: &str) -> Result<String> {
+    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        return Err(format!("`{name}` is not a variable's name: use letters, digits and _"));
+    }
+    if value.contains('\0') {
+        return Err(format!("the value of {name} holds a zero byte"));
+    }
+    Ok(value.into())
+}

@@ -1,0 +1,54 @@
+//! The scenarios and case flags that `run` and `plan` share.
+
+use std::path::PathBuf;
+
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use scenarios::{KEYS, Mistake, Plan};
+
+#[derive(Args)]
+pub struct Selection {
+    /// A TOML file, or a built-in from `putget list` [default: quick, unless flags say what to measure]
+    #[arg(value_name = "SCENARIO")]
+    scenarios: Vec<PathBuf>,
+    #[command(flatten)]
+    flags: CaseFlags,
+}
+
+impl Selection {
+    pub fn plan(&self) -> Result<Plan, Mistake> {
+        scenarios::plan(&self.scenarios, &self.flags.0, transports::REGISTRY)
+    }
+}
+
+/// One flag for each scenario key, so that the two cannot drift apart.
+struct CaseFlags(Vec<(&'static str, Vec<String>)>);
+
+impl Args for CaseFlags {
+    fn augment_args(command: Command) -> Command {
+        command.args(KEYS.iter().map(|key| {
+            let flag =
+                Arg::new(key.name).long(key.name).value_name(key.value).action(ArgAction::Append);
+            let flag = flag.help(key.help).help_heading(key.group).allow_negative_numbers(true);
+            if key.value == "BOOL" {
+                flag.num_args(0..=1).default_missing_value("true")
+            } else {
+                flag
+            }
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for CaseFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = |name| Some((name, matches.get_many::<String>(name)?.cloned().collect()));
+        Ok(Self(KEYS.iter().filter_map(|key| given(key.name)).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}

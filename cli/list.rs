@@ -1,0 +1,49 @@
+//! `putget list`
+
+use std::process::ExitCode;
+
+use bench_core::backend::{OptionSpec, PROCESSES, Values};
+use bench_core::case::Settings;
+use bench_core::process::Supervisor;
+use transports::REGISTRY;
+
+use crate::output::print;
+
+/// Show the back ends that work here, their options, and the built-in scenarios
+#[derive(clap::Args)]
+pub struct Arguments {}
+
+pub fn main(_: Arguments) -> anyhow::Result<ExitCode> {
+    let mut supervisor = Supervisor::start(Default::default())?;
+    print("Back ends")?;
+    for backend in REGISTRY {
+        let found = match supervisor.probe(backend.name, Settings::new()) {
+            Ok(about) => format!("found: {about}"),
+            Err(lack) => format!("missing: {lack}"),
+        };
+        let ops: Vec<String> = backend.ops.iter().map(ToString::to_string).collect();
+        print(format_args!("  {:8} {}", backend.name, backend.summary))?;
+        for line in [found, format!("ops: {}", ops.join(", "))] {
+            print(format_args!("{:10} {line}", ""))?;
+        }
+        backend
+            .options
+            .iter()
+            .try_for_each(|option| print(format_args!("{:10} {}", "", describe(option))))?;
+    }
+    print(format_args!("  {:8} {}", "all", describe(&PROCESSES)))?;
+    print("\nBuilt-in scenarios")?;
+    for (name, description) in scenarios::built_in(REGISTRY)? {
+        print(format_args!("  {name:8} {description}"))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn describe(option: &OptionSpec) -> String {
+    let values = match option.values {
+        Values::OneOf(choices) => choices.join("|"),
+        Values::Number { .. } => "N".into(),
+        Values::Text => "TEXT".into(),
+    };
+    format!("--option {}={values}: {}", option.name, option.help)
+}

@@ -1,0 +1,67 @@
+//! The command line. It parses arguments and joins the other crates; it has no logic of its own.
+#![forbid(unsafe_code)]
+
+mod cases;
+mod list;
+mod output;
+mod plan;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A case failed, an expectation was missed, or nothing could be measured.
+const FAILED: u8 = 1;
+/// Bad usage or input, as clap also exits with.
+const BAD_INPUT: u8 = 2;
+
+/// Measures and verifies transfers between processes and GPUs.
+#[derive(Parser)]
+#[command(
+    name = "putget",
+    version,
+    max_term_width = 100,
+    after_help = "\
+Examples:
+  putget run                                  whatever this machine has, in under 30 s
+  putget run tensor --out results             a built-in scenario
+  putget run --transport ucx --size 8..4MiB   cases from flags
+  putget plan my.toml                         check a scenario, and list its cases
+
+Exit status: 0, all well; 1, a case failed, an expectation was missed or nothing could be measured; \
+2, bad usage or input."
+)]
+enum Command {
+    Run(run::Arguments),
+    Plan(plan::Arguments),
+    List(list::Arguments),
+}
+
+/// Marks an error as the user's to correct.
+#[derive(Debug)]
+struct BadInput(String);
+
+impl std::fmt::Display for BadInput {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for BadInput {}
+
+fn main() -> ExitCode {
+    if let Some(status) = bench_core::process::serve_parent(transports::REGISTRY) {
+        return status;
+    }
+    let result = match Command::parse() {
+        Command::Run(arguments) => run::main(arguments),
+        Command::Plan(arguments) => plan::main(arguments),
+        Command::List(arguments) => list::main(arguments),
+    };
+    result.unwrap_or_else(|error| {
+        output::note(format_args!("putget: error: {error:#}"));
+        let is_bad_input = error.is::<BadInput>() || error.is::<scenarios::Mistake>();
+        ExitCode::from(if is_bad_input { BAD_INPUT } else { FAILED })
+    })
+}

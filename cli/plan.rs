@@ -1,0 +1,25 @@
+//! `putget plan`
+
+use std::process::ExitCode;
+
+use bench_core::case::Case;
+
+use crate::cases::Selection;
+use crate::output;
+
+/// List the cases of a run, one a line, and run nothing
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  putget plan tensor
+  putget plan my.toml --transport ucx --size 4KiB")]
+pub struct Arguments {
+    #[command(flatten)]
+    selection: Selection,
+}
+
+pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let plan = arguments.selection.plan()?;
+    output::print(plan.cases.iter().map(Case::id).collect::<Vec<_>>().join("\n"))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,87 @@
+//! results.csv: one row for each case. Scripts rely on the columns: add at the end, and never rename.
+
+use bench_core::record::Measurement;
+use bench_core::{Context, Result};
+
+use crate::summary::{Figures, Row, Summary, median};
+
+type Column = (&'static str, fn(&Row) -> String);
+
+const COLUMNS: &[Column] = &[
+    ("case", |row| row.id.clone()),
+    ("transport", |row| row.case.transport.clone()),
+    ("op", |row| row.case.op.to_string()),
+    ("mode", |row| row.case.mode.to_string()),
+    ("source_memory", |row| row.case.memory.source.to_string()),
+    ("destination_memory", |row| row.case.memory.destination.to_string()),
+    ("size_bytes", |row| row.case.size.to_string()),
+    ("window", |row| row.case.window.to_string()),
+    ("outcome", |row| row.outcome.to_string()),
+    ("path", |row| cell(row, |f| Some(f.path.clone()))),
+    ("verified", |row| {
+        row.figures.as_ref().is_some_and(|f| f.trials.iter().all(|t| t.verified)).to_string()
+    }),
+    ("iterations", |row| cell(row, |f| Some(f.iterations))),
+    ("mean_ns", |row| cell(row, |f| Some(rounded(f.mean_ns)))),
+    ("p50_ns", |row| cell(row, |f| f.percentiles.p50)),
+    ("p99_ns", |row| cell(row, |f| f.percentiles.p99)),
+    ("p999_ns", |row| cell(row, |f| f.percentiles.p999)),
+    ("max_ns", |row| cell(row, |f| f.percentiles.max)),
+    ("bytes_per_s", |row| cell(row, |f| Some(rounded(f.bytes_per_s)))),
+    ("ops_per_s", |row| cell(row, |f| Some(rounded(f.ops_per_s)))),
+    ("reason", |row| row.reason.into()),
+    ("min_ns", |row| cell(row, |f| f.percentiles.min)),
+    ("repeats", |row| cell(row, |f| Some(f.trials.len()))),
+    ("spread", |row| cell(row, |f| f.spread.map(rounded))),
+    ("initiator_cpu_use", |row| cell(row, |f| Some(typical(f, |t| t.sides.initiator.cpu_use)))),
+    ("target_cpu_use", |row| cell(row, |f| Some(typical(f, |t| t.sides.target.cpu_use)))),
+    ("ceiling_share", |row| cell(row, |f| f.ceiling_share.map(rounded))),
+    ("threads", |row| row.case.threads.to_string()),
+    ("bidirectional", |row| row.case.bidirectional.to_string()),
+    ("working_set_bytes", |row| row.case.buffers().saturating_mul(row.case.size).to_string()),
+    ("samples", |row| cell(row, |f| Some(f.percentiles.samples))),
+    ("sample_every", |row| cell(row, |f| f.trials.iter().map(|t| t.sample_every).max())),
+    ("completion", |row| cell(row, |f| Some(f.trials[0].completion))),
+    ("library", |row| cell(row, |f| Some(f.trials[0].sides.initiator.library.clone()))),
+    ("warnings", |row| {
+        cell(row, |f| {
+            Some(f.warnings.iter().map(|w| w.kind.to_string()).collect::<Vec<_>>().join(" "))
+        })
+    }),
+    ("missed", |row| row.missed.join("; ")),
+];
+
+/// An unknown figure is empty.
+fn cell<T: ToString>(row: &Row, get: impl Fn(&Figures) -> Option<T>) -> String {
+    row.figures.as_ref().and_then(get).map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// Six significant digits, or the whole number if that has more.
+fn rounded(value: f64) -> f64 {
+    let scale = 10f64.powf((5.0 - value.log10().floor()).clamp(0.0, 12.0));
+    (value * scale).round() / scale
+}
+
+fn typical(figures: &Figures, get: impl Fn(&Measurement) -> f64) -> f64 {
+    rounded(median(figures.trials.iter().map(|trial| get(trial)).collect()))
+}
+
+/// A spreadsheet would run a cell that starts like a formula. No number here starts so.
+fn as_text(cell: String) -> String {
+    if cell.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r']) {
+        format!("'{cell}")
+    } else {
+        cell
+    }
+}
+
+pub fn csv(summary: &Summary) -> Result<Vec<u8>> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(COLUMNS.iter().map(|(name, _)| name)).context("making the CSV")?;
+    for row in &summary.rows {
+        writer
+            .write_record(COLUMNS.iter().map(|(_, get)| as_text(get(row))))
+            .context("making the CSV")?;
+    }
+    writer.into_inner().context("making the CSV")
+}

@@ -1,0 +1,217 @@
+//! One row for each case of a run, from its trials.
+
+use std::collections::HashMap;
+
+use bench_core::case::{Case, Mode};
+use bench_core::histogram::Histogram;
+use bench_core::record::{Measurement, Outcome, Run, Trial, Warning};
+use bench_core::{Result, Sides};
+
+use crate::expect;
+
+pub struct Summary<'r> {
+    pub(crate) run: &'r Run,
+    pub(crate) rows: Vec<Row<'r>>,
+}
+
+pub(crate) struct Row<'r> {
+    pub id: String,
+    pub case: &'r Case,
+    /// The worst of the trials'.
+    pub outcome: Outcome,
+    pub reason: &'r str,
+    pub log: Option<&'r Sides<Vec<String>>>,
+    /// Only if every trial was measured.
+    pub figures: Option<Figures<'r>>,
+    /// The expectations that it did not meet.
+    pub missed: Vec<String>,
+}
+
+pub(crate) struct Figures<'r> {
+    pub trials: Vec<&'r Measurement>,
+    pub path: String,
+    pub iterations: u64,
+    /// These three are the median repeat's.
+    pub mean_ns: f64,
+    pub ops_per_s: f64,
+    pub bytes_per_s: f64,
+    /// The range of the repeats' times, as a share of their median.
+    pub spread: Option<f64>,
+    pub ceiling_share: Option<f64>,
+    /// Of all repeats together.
+    pub percentiles: Percentiles,
+    /// One of each kind.
+    pub warnings: Vec<&'r Warning>,
+}
+
+/// What reports show of a histogram. A histogram itself is too large to keep for every row.
+#[derive(Default)]
+pub(crate) struct Percentiles {
+    pub samples: u64,
+    pub min: Option<u64>,
+    pub p50: Option<u64>,
+    pub p99: Option<u64>,
+    pub p999: Option<u64>,
+    pub max: Option<u64>,
+    /// Each point is "one in this many is slower", and a time.
+    pub curve: Vec<(f64, u64)>,
+}
+
+impl Percentiles {
+    fn of(trials: &[&Measurement]) -> Result<Self> {
+        const STEPS_PER_DECADE: i32 = 10;
+        const DECADES: i32 = 5;
+        let mut all = Histogram::default();
+        for encoded in trials.iter().filter_map(|trial| trial.histogram.as_ref()) {
+            all.merge(&encoded.decode()?)?;
+        }
+        let point = |step| {
+            let one_in = 10f64.powf(f64::from(step) / f64::from(STEPS_PER_DECADE));
+            Some((one_in, all.percentile(100.0 - 100.0 / one_in)?))
+        };
+        Ok(Self {
+            samples: all.samples(),
+            min: all.min(),
+            p50: all.percentile(50.0),
+            p99: all.percentile(99.0),
+            p999: all.percentile(99.9),
+            max: all.max(),
+            curve: (0..=DECADES * STEPS_PER_DECADE).map_while(point).collect(),
+        })
+    }
+}
+
+/// The middle of a list that is not empty.
+pub(crate) fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+}
+
+impl<'r> Figures<'r> {
+    fn of(case: &Case, trials: Vec<&'r Measurement>) -> Result<Self> {
+        let times: Vec<f64> =
+            trials.iter().map(|m| m.elapsed_ns as f64 / m.operations as f64).collect();
+        let range = times.iter().copied().fold(f64::MIN, f64::max)
+            - times.iter().copied().fold(f64::MAX, f64::min);
+        let time = median(times);
+        // A latency is what one thread waits, however many wait beside it.
+        let side_by_side = match case.mode {
+            Mode::Bandwidth => 1,
+            _ => case.threads * if case.bidirectional { 2 } else { 1 },
+        };
+        let bytes_per_s = case.size as f64 * 1e9 / time;
+
+        let mut paths: Vec<&str> = trials.iter().map(|trial| trial.path.as_str()).collect();
+        paths.sort_unstable();
+        paths.dedup();
+        let mut warnings: Vec<&Warning> = trials.iter().flat_map(|trial| &trial.warnings).collect();
+        warnings.sort_by_key(|warning| warning.kind);
+        warnings.dedup_by_key(|warning| warning.kind);
+        Ok(Self {
+            path: paths.join(" | "),
+            iterations: trials.iter().map(|trial| trial.iterations).sum(),
+            mean_ns: time * f64::from(side_by_side),
+            ops_per_s: 1e9 / time,
+            bytes_per_s,
+            spread: (trials.len() > 1).then(|| range / time),
+            ceiling_share: trials[0].ceiling.map(|ceiling| bytes_per_s / ceiling),
+            percentiles: Percentiles::of(&trials)?,
+            warnings,
+            trials,
+        })
+    }
+}
+
+impl<'r> Row<'r> {
+    fn of(id: String, case: &'r Case, trials: &[&'r Trial]) -> Result<Self> {
+        let worst = trials.iter().max_by_key(|trial| trial.outcome);
+        let outcome = worst.map_or(Outcome::Skipped, |trial| trial.outcome);
+        let reason =
+            worst.map_or(Some("the run ended before this case"), |trial| trial.reason.as_deref());
+        let measurements: Vec<_> =
+            trials.iter().filter_map(|trial| trial.measurement.as_ref()).collect();
+        let is_measured = outcome == Outcome::Measured && !measurements.is_empty();
+        let figures = is_measured.then(|| Figures::of(case, measurements)).transpose()?;
+        let missed = expect::missed(&case.expect, outcome, figures.as_ref());
+        let (reason, log) = (reason.unwrap_or_default(), worst.map(|trial| &trial.log));
+        Ok(Self { id, case, outcome, reason, log, figures, missed })
+    }
+
+    /// Whether this row makes the run a failure.
+    pub fn is_failure(&self) -> bool {
+        !self.missed.is_empty()
+            || self.outcome.is_failure() && !expect::names_outcome(&self.case.expect)
+    }
+}
+
+impl<'r> Summary<'r> {
+    pub fn of(run: &'r Run) -> Result<Self> {
+        let mut trials: HashMap<&str, Vec<&Trial>> = HashMap::new();
+        run.trials.iter().for_each(|trial| trials.entry(&trial.case).or_default().push(trial));
+        let row = |case: &'r Case| {
+            let id = case.id();
+            let trials = trials.get(id.as_str()).map_or(&[][..], Vec::as_slice);
+            Row::of(id, case, trials)
+        };
+        Ok(Self { run, rows: run.header.plan.iter().map(row).collect::<Result<_>>()? })
+    }
+
+    /// Nothing failed, every expectation was met, and something was measured or came out as expected.
+    pub fn is_success(&self) -> bool {
+        let counts = |row: &Row| row.figures.is_some() || expect::names_outcome(&row.case.expect);
+        self.rows.iter().any(counts) && !self.rows.iter().any(Row::is_failure)
+    }
+
+    /// Such as `54 measured, 2 skipped, 1 crashed`.
+    pub(crate) fn tally(&self) -> String {
+        let mut outcomes: Vec<Outcome> = self.rows.iter().map(|row| row.outcome).collect();
+        outcomes.sort_unstable();
+        let mut parts: Vec<String> = outcomes
+            .chunk_by(Outcome::eq)
+            .map(|same| format!("{} {}", same.len(), same[0]))
+            .collect();
+        let missing = self.rows.iter().filter(|row| !row.missed.is_empty()).count();
+        parts.extend((missing > 0).then(|| format!("{missing} missed an expectation")));
+        parts.join(", ")
+    }
+
+    /// The rows without figures, grouped by outcome and reason, the worst first.
+    pub(crate) fn unmeasured(&self) -> Vec<Vec<&Row<'r>>> {
+        let mut rows: Vec<&Row> = self.rows.iter().filter(|row| row.figures.is_none()).collect();
+        rows.sort_by_key(|row| (std::cmp::Reverse(row.outcome), row.reason));
+        let same = |a: &&Row, b: &&Row| (a.outcome, a.reason) == (b.outcome, b.reason);
+        rows.chunk_by(same).map(<[_]>::to_vec).collect()
+    }
+
+    pub(crate) fn measured(&self) -> impl Iterator<Item = (&Row<'r>, &Figures<'r>)> {
+        self.rows.iter().filter_map(|row| Some((row, row.figures.as_ref()?)))
+    }
+
+    /// One warning of each kind that any row has, with the number of such rows.
+    pub(crate) fn warnings(&self) -> Vec<(&'r Warning, usize)> {
+        let mut all: Vec<&Warning> =
+            self.measured().flat_map(|(_, figures)| figures.warnings.clone()).collect();
+        all.sort_by_key(|warning| warning.kind);
+        all.chunk_by(|a, b| a.kind == b.kind).map(|same| (same[0], same.len())).collect()
+    }
+
+    /// The details that every measured case has, which a report states once. A window counts only
+    /// where one exists.
+    pub(crate) fn common_details(&self) -> Vec<String> {
+        let cases = || self.measured().map(|(row, _)| row.case);
+        let sample = cases().find(|case| case.mode == Mode::Bandwidth).or_else(|| cases().next());
+        let mut common = sample.map(Case::details).unwrap_or_default();
+        for case in cases() {
+            let (details, windowless) = (case.details(), case.mode != Mode::Bandwidth);
+            common.retain(|detail| {
+                details.contains(detail) || windowless && detail.starts_with("window=")
+            });
+        }
+        common
+    }
+}
+
+/// A case's details but for the `common` ones.
+pub(crate) fn own_details(case: &Case, common: &[String]) -> Vec<String> {
+    case.details().into_iter().filter(|detail| !common.contains(detail)).collect()
+}

@@ -1,0 +1,171 @@
+use std::collections::HashMap;
+
+use bench_core::case::{Case, Expectation, Mode, Op};
+use bench_core::histogram::Histogram;
+use bench_core::link::Completion;
+use bench_core::record::{FORMAT, Header, Measurement, Outcome, Run, Trial};
+use proptest::prelude::*;
+
+use crate::Summary;
+
+/// A trial in which each of `count` operations took `each_ns`.
+fn measured(case: &Case, each_ns: u64, count: u64) -> Trial {
+    let mut histogram = Histogram::default();
+    (0..count).for_each(|_| histogram.record(each_ns));
+    let measurement = Measurement {
+        path: "shm".into(),
+        verified: true,
+        iterations: count,
+        operations: count,
+        elapsed_ns: each_ns * count,
+        histogram: Some(histogram.encode()),
+        sample_every: 1,
+        completion: Completion::Remote,
+        working_set_bytes: case.size,
+        intervals: Vec::new(),
+        ceiling: Some(1e10),
+        sides: Default::default(),
+        warnings: Vec::new(),
+    };
+    Trial {
+        measurement: Some(measurement),
+        reason: None,
+        ..unmeasured(case, Outcome::Measured, "")
+    }
+}
+
+fn unmeasured(case: &Case, outcome: Outcome, reason: &str) -> Trial {
+    let (case, reason) = (case.id(), Some(reason.into()));
+    Trial { case, repeat: 0, outcome, reason, measurement: None, log: Default::default() }
+}
+
+fn run(plan: &[&Case], trials: Vec<Trial>) -> Run {
+    let plan = plan.iter().copied().cloned().collect();
+    let header =
+        Header { format: FORMAT, putget: "0".into(), name: "n".into(), started: "t".into(), plan };
+    Run { trials, ..Run::new(header) }
+}
+
+fn rows(run: &Run) -> Vec<HashMap<String, String>> {
+    let bytes = crate::csv(&Summary::of(run).unwrap()).unwrap();
+    csv::Reader::from_reader(&bytes[..]).deserialize().map(Result::unwrap).collect()
+}
+
+fn case(size: u64) -> Case {
+    Case::new("shm", Op::Get, Mode::Latency, size)
+}
+
+#[test]
+fn repeats_give_a_median_a_spread_and_one_histogram() {
+    let case = case(1000);
+    let trials =
+        [(100, 10), (1000, 980), (200, 10)].map(|(each, count)| measured(&case, each, count));
+    let row = &rows(&run(&[&case], trials.into()))[0];
+    let columns =
+        ["mean_ns", "spread", "bytes_per_s", "ceiling_share", "iterations", "min_ns", "p50_ns"];
+    assert_eq!(
+        columns.map(|name| &row[name]),
+        ["200", "4.5", "5000000000", "0.5", "1000", "100", "1000"]
+    );
+}
+
+#[test]
+fn threads_add_up_in_rate_but_not_in_latency() {
+    let case = Case { threads: 4, ..case(8) };
+    let row = &rows(&run(&[&case], vec![measured(&case, 250, 400)]))[0];
+    assert_eq!([&row["mean_ns"], &row["ops_per_s"]], ["1000", "4000000"]);
+}
+
+#[test]
+fn one_bad_repeat_takes_the_figures_away() {
+    let case = case(8);
+    let run = run(
+        &[&case],
+        vec![measured(&case, 100, 10), unmeasured(&case, Outcome::Corrupt, "a flip")],
+    );
+    let row = &rows(&run)[0];
+    let columns = ["outcome", "reason", "verified", "mean_ns", "bytes_per_s"];
+    assert_eq!(columns.map(|name| &row[name]), ["corrupt", "a flip", "false", "", ""]);
+    assert!(!Summary::of(&run).unwrap().is_success());
+}
+
+#[test]
+fn skips_are_no_failure_unless_there_is_nothing_else() {
+    let (a, b) = (case(1), case(2));
+    let is_success = |trials| Summary::of(&run(&[&a, &b], trials)).unwrap().is_success();
+    assert!(is_success(vec![measured(&a, 1, 1), unmeasured(&b, Outcome::Skipped, "")]));
+    assert!(!is_success(vec![unmeasured(&a, Outcome::Skipped, "")]));
+}
+
+#[test]
+fn a_limit_that_cannot_be_checked_is_missed() {
+    let case =
+        Case { expect: vec![Expectation::MaxP99(std::time::Duration::from_nanos(100))], ..case(8) };
+    let missed = |each, count| {
+        rows(&run(&[&case], vec![measured(&case, each, count)])).remove(0)["missed"].clone()
+    };
+    assert_eq!(missed(100, 100), "");
+    assert_eq!(missed(101, 100), "p99 101 ns is above max-p99 100 ns");
+    assert!(missed(1, 99).contains("too few samples"));
+}
+
+#[test]
+fn text_stays_text() {
+    let hostile = "=1+1,\"<script>x</script>\u{1b}[2J\nend";
+    let (mut a, b) = (case(1), case(2));
+    a.env.target.insert("A".into(), hostile.into());
+    let mut run = run(
+        &[&a, &b, &case(3)],
+        vec![measured(&a, 9, 9), unmeasured(&b, Outcome::Failed, hostile)],
+    );
+    run.trials.push(measured(&case(3), 9, 9));
+    run.trials[0].measurement.as_mut().unwrap().path = hostile.into();
+    run.trials[1].log.target.push(hostile.into());
+    run.header.name = hostile.into();
+    run.hosts.target.facts.insert(hostile.into(), hostile.into());
+
+    let (rows, summary) = (rows(&run), Summary::of(&run).unwrap());
+    assert_eq!([&rows[0]["path"], &rows[1]["reason"]], [&format!("'{hostile}"); 2]);
+    let page = crate::html(&summary).unwrap();
+    assert!(!page.contains("<script") && page.contains("&lt;script&gt;"));
+    assert!(!crate::table(&summary).contains('\u{1b}'));
+}
+
+#[test]
+fn the_page_has_its_three_plots_and_fetches_nothing() {
+    let cases = [case(8), case(4096), Case { mode: Mode::Bandwidth, ..case(8) }];
+    let trials = cases.iter().map(|case| measured(case, 100 + case.size, 1000)).collect();
+    let page = crate::html(&Summary::of(&run(&cases.each_ref(), trials)).unwrap()).unwrap();
+    for caption in
+        ["latency against size", "Bandwidth against size", "percentile at 8B", "percentile at 4KiB"]
+    {
+        assert!(page.contains(&format!("{caption}</figcaption><svg")), "{caption}");
+    }
+    assert!(page.contains("99.9%") && !page.contains("99.99%"));
+    assert!(!page.contains("src=") && !page.contains("href=") && !page.contains("url("));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        cases: 64,
+        ..Default::default()
+    })]
+
+    #[test]
+    fn figures_lie_within_their_trials(
+        times in proptest::collection::vec((1..1_000_000_000u64, 1..300u64), 1..6),
+        size in 1..1u64 << 40,
+    ) {
+        let case = case(size);
+        let run = run(&[&case], times.iter().map(|&(each, count)| measured(&case, each, count)).collect());
+        let row = &rows(&run)[0];
+        let (low, high) = (times.iter().min().unwrap().0 as f64, times.iter().max().unwrap().0 as f64);
+        let ordered = ["min_ns", "p50_ns", "p99_ns", "p999_ns", "max_ns"].map(|name| row[name].parse::<f64>());
+        prop_assert!(ordered.iter().flatten().is_sorted());
+        prop_assert!(ordered.iter().flatten().all(|time| (0.999 * low..=1.001 * high).contains(time)));
+        prop_assert!((low..=high).contains(&row["mean_ns"].parse().unwrap()));
+        prop_assert!(!crate::html(&Summary::of(&run).unwrap()).unwrap().contains("NaN"));
+    }
+}

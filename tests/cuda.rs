@@ -1,0 +1,80 @@
+//! The cuda back end's choices and error paths, on the stand-in driver.
+
+use crate::support::{Output, assert_contains, putget, stand_in_cuda, tests};
+
+tests![
+    a_side_without_a_gpu_can_use_the_others[Compiler],
+    sides_may_number_their_gpus_differently[Compiler],
+    what_is_lacking_is_named[Compiler],
+    staging_is_never_silent[Compiler],
+    a_driver_error_names_the_call[Compiler],
+    managed_memory_crosses_processes_where_it_can[Compiler],
+];
+
+fn cuda(flags: &str, status: i32) -> Output {
+    let effort = "--size 4099 --iterations 20 --repeats 1";
+    putget(&format!("run --transport cuda {effort} {flags} {}", stand_in_cuda())).exits(status)
+}
+
+fn a_side_without_a_gpu_can_use_the_others() {
+    for (memory, blind) in [("host:cuda", "initiator"), ("cuda:host", "target")] {
+        let flags = format!("--memory {memory} --{blind}-env CUDA_VISIBLE_DEVICES=");
+        let rows =
+            cuda(&format!("{flags} --op send,eager,rendezvous --mode completion,bandwidth"), 0)
+                .rows();
+        rows.iter().for_each(|row| row.assert("measured", ""));
+        let reason = format!("{blind}: no GPU can be used: cuInit: CUDA_ERROR_NO_DEVICE");
+        cuda(&format!("{flags} --mode latency"), 1).only_row().assert("skipped", &reason);
+    }
+}
+
+fn sides_may_number_their_gpus_differently() {
+    let flags = "--memory host:cuda --mode bandwidth --target-env CUDA_VISIBLE_DEVICES=1";
+    let sides = cuda(flags, 0).measurements().remove(0).sides;
+    assert_eq!(sides.target.devices, ["Stand-in GPU at ffff:01:00.0"]);
+    let hidden = cuda(&format!("{flags} --initiator-env CUDA_VISIBLE_DEVICES=0"), 1);
+    hidden.only_row().assert("skipped", "cannot see the other side's GPU at ffff:01:00.0");
+}
+
+fn what_is_lacking_is_named() {
+    let row = |flags: &str| cuda(&format!("--mode bandwidth {flags}"), 1).only_row();
+    row("--memory host:cuda@2").assert("skipped", "there is no GPU 2: this side sees 2");
+    row("--memory cuda --working-set 2GiB").assert("skipped", "does not fit");
+    row("--memory cuda-managed:cuda --working-set 500MiB").assert("skipped", "does not fit");
+    row("--memory cuda:cuda@1 --env STAND_IN_NO_PEER=1").assert("skipped", "no peer access");
+}
+
+fn staging_is_never_silent() {
+    let path =
+        |flags: &str| cuda(&format!("--mode bandwidth {flags}"), 0).only_row()["path"].to_owned();
+    assert_eq!(path("--memory cuda"), "cuda_ipc, copy engine");
+    assert_eq!(path("--memory cuda:pinned --option engine=sm"), "shared host memory, sm kernel");
+    assert_contains(&path("--memory host:cuda"), "staged by the driver");
+    assert_contains(&path("--memory cuda --op eager"), "staged in GPU memory");
+    assert_contains(&path("--memory cuda --op send"), "putget's rendezvous (pull)");
+    let apart = "--memory cuda:cuda@1 --env STAND_IN_NO_PEER=1 --option processes=1";
+    assert_contains(&path(apart), "staged through the host");
+}
+
+fn a_driver_error_names_the_call() {
+    for call in [
+        "cuMemAlloc_v2",
+        "cuIpcOpenMemHandle_v2",
+        "cuModuleLoadData",
+        "cuMemcpyAsync",
+        "cuEventRecord",
+    ] {
+        let row = cuda(&format!("--memory cuda --mode bandwidth --env STAND_IN_FAIL={call}"), 1)
+            .only_row();
+        row.assert("failed", ": CUDA_ERROR_UNKNOWN (from the stand-in)");
+        // The stand-in's other copies go through this one.
+        row.assert("failed", if call == "cuMemcpyAsync" { "cuMemcpy" } else { call });
+    }
+}
+
+fn managed_memory_crosses_processes_where_it_can() {
+    let rows =
+        cuda("--memory cuda-managed,cuda-managed:cuda,cuda:cuda-managed --op send,eager", 0).rows();
+    rows.iter().for_each(|row| row.assert("measured", ""));
+    assert_contains(&cuda("--memory cuda-managed --op put", 2).stderr, "processes=1");
+}

@@ -1,0 +1,102 @@
+//! A back end that lies is caught.
+
+use crate::support::{Output, putget, tests};
+
+tests![
+    a_sound_back_end_passes,
+    wrong_bytes_are_corrupt,
+    a_fault_inside_the_timed_loop_is_caught,
+    a_fault_in_the_return_leg_is_caught,
+    lost_atomics_are_corrupt,
+    a_lost_message_times_out,
+    late_delivery_shows_in_the_time,
+    an_allocation_in_the_timed_loop_is_caught,
+];
+
+fn faulty(flags: &str, status: i32) -> Output {
+    putget(&format!("run --transport faulty --repeats 1 --warmup 0 {flags}")).exits(status)
+}
+
+const EVERY_MODE: &str = "--mode latency,completion,bandwidth --iterations 50";
+
+fn a_sound_back_end_passes() {
+    let rows = faulty(&format!("--op put,get,eager --size 1,41,602113 {EVERY_MODE}"), 0).rows();
+    assert_eq!(rows.len(), 27);
+    rows.iter().for_each(|row| row.assert("measured", ""));
+}
+
+fn wrong_bytes_are_corrupt() {
+    for (fault, cases, reason) in [
+        (
+            "flip",
+            "--op put,get,eager --size 1,41,602113 --mode latency,completion,bandwidth",
+            "1 of",
+        ),
+        (
+            "replay",
+            "--op put,get,eager --size 1,41,602113 --mode latency,completion,bandwidth",
+            "stale data",
+        ),
+        ("misplace", "--op put,get,eager --size 41,602113 --mode latency,bandwidth", "are wrong"),
+        ("drop", "--op put,get --size 1,41,602113 --mode completion,bandwidth", "never written"),
+    ] {
+        for row in faulty(&format!("--option fault={fault} {cases} --iterations 50"), 1).rows() {
+            row.assert("corrupt", reason);
+            let owner = if &row["op"] == "get" { "at the initiator" } else { "at the target" };
+            // In a ping-pong both sides own a destination.
+            row.assert("corrupt", if &row["mode"] == "latency" { "at the " } else { owner });
+        }
+    }
+}
+
+/// The two verification rounds and the first timed operations all go well.
+fn a_fault_inside_the_timed_loop_is_caught() {
+    let flags =
+        "--op put,get --size 602113 --mode completion,bandwidth --window 2 --iterations 2000";
+    for row in faulty(&format!("{flags} --option fault=drop --option after=500"), 1).rows() {
+        row.assert("corrupt", "602113 of 602113 bytes");
+    }
+    let late = faulty(
+        "--size 41 --mode bandwidth --iterations 50 --option fault=flip --option after=51",
+        1,
+    );
+    late.only_row().assert("corrupt", "byte 20 of buffer 0");
+}
+
+fn a_fault_in_the_return_leg_is_caught() {
+    let output = faulty("--size 41 --mode latency --iterations 50 --target-option fault=flip", 1);
+    output.only_row().assert("corrupt", "at the initiator");
+}
+
+fn lost_atomics_are_corrupt() {
+    for row in
+        faulty(&format!("--op add,fetch-add {EVERY_MODE} --option fault=drop --option after=51"), 1)
+            .rows()
+    {
+        row.assert("corrupt", &format!(" 50 of {}", &row["op"]));
+    }
+}
+
+fn a_lost_message_times_out() {
+    let flags = "--op put,eager --size 41 --mode latency --timeout 300ms --option fault=drop";
+    for row in faulty(flags, 1).rows() {
+        row.assert("timed-out", "no progress for 300 ms");
+    }
+}
+
+/// The fault reports completion at once and delivers 2 ms later. A lower bound on a time holds
+/// however busy the machine is.
+fn late_delivery_shows_in_the_time() {
+    let flags = "--op put,eager --size 41 --mode latency,completion,bandwidth --iterations 1";
+    for row in faulty(&format!("{flags} --option fault=delay"), 0).rows() {
+        assert!(row.number("mean_ns") >= 2e6, "{row:#?}");
+        if &row["mode"] != "bandwidth" {
+            assert!(row.number("min_ns") >= 1.99e6, "{row:#?}");
+        }
+    }
+}
+
+fn an_allocation_in_the_timed_loop_is_caught() {
+    let output = faulty("--size 8 --mode bandwidth --iterations 50 --option fault=allocate", 1);
+    output.only_row().assert("failed", "the timed loop allocated 50 times");
+}

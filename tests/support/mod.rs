@@ -1,0 +1,54 @@
+//! What the tests share: running putget, and knowing what this machine has.
+
+mod needs;
+mod putget;
+
+use libtest_mimic::{Completion, Trial};
+
+pub use needs::{Need, stand_in_cuda};
+pub use putget::{Output, Putget, putget};
+
+pub struct Test {
+    pub name: String,
+    pub needs: Vec<Need>,
+    pub run: Box<dyn FnOnce() + Send>,
+}
+
+/// Lists a module's test functions, each with what it needs in brackets.
+macro_rules! tests {
+    ($($function:ident $([$($need:ident),+])?),* $(,)?) => {
+        pub fn tests() -> Vec<$crate::support::Test> {
+            let module = module_path!().trim_start_matches("end_to_end::");
+            vec![$($crate::support::Test {
+                name: format!("{module}::{}", stringify!($function)),
+                needs: vec![$($($crate::support::Need::$need),+)?],
+                run: Box::new($function),
+            }),*]
+        }
+    };
+}
+pub(crate) use tests;
+
+impl Test {
+    pub fn into_trial(self) -> Trial {
+        Trial::ignorable_test(self.name, move || {
+            let required = std::env::var("PUTGET_TEST_REQUIRE").unwrap_or_default();
+            for need in self.needs.iter().filter(|need| !need.is_met()) {
+                let message = format!("SKIPPED: this machine has no {}", need.name());
+                let is_required = required.split(',').any(|name| name == need.name());
+                return if is_required {
+                    Err(message.into())
+                } else {
+                    Ok(Completion::ignored_with(message))
+                };
+            }
+            (self.run)();
+            Ok(Completion::Completed)
+        })
+    }
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, wanted: &str) {
+    assert!(text.contains(wanted), "`{wanted}` is not in:\n{text}");
+}

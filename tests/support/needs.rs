@@ -1,0 +1,105 @@
+//! Things that a test may need and a machine may lack.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use bench_core::host;
+
+#[derive(Clone, Copy)]
+pub enum Need {
+    /// UCX 1.13 with its headers, under the prefix in `PUTGET_TEST_UCX_OLD`.
+    UcxOld,
+    /// UCX 1.22 with its headers, under the prefix in `PUTGET_TEST_UCX_NEW`.
+    UcxNew,
+    /// The system's library for this back end.
+    Backend(&'static str),
+    Gpu,
+    /// For the stand-in driver and the layout checks.
+    Compiler,
+    HugePages,
+    TwoCores,
+    /// `script`, which gives a program a terminal.
+    Terminal,
+}
+
+fn has_program(name: &str) -> bool {
+    Command::new(name).arg("--version").output().is_ok()
+}
+
+impl Need {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::UcxOld => "ucx-old",
+            Self::UcxNew => "ucx-new",
+            Self::Backend(name) => name,
+            Self::Gpu => "gpu",
+            Self::Compiler => "compiler",
+            Self::HugePages => "huge-pages",
+            Self::TwoCores => "two-cores",
+            Self::Terminal => "terminal",
+        }
+    }
+
+    pub fn is_met(self) -> bool {
+        static LIST: LazyLock<String> = LazyLock::new(|| super::putget("list").output().stdout);
+        match self {
+            Self::UcxOld | Self::UcxNew => self.find_library().is_some(),
+            Self::Backend(name) => {
+                let mut lines =
+                    LIST.lines().skip_while(|line| !line.starts_with(&format!("  {name} ")));
+                lines.nth(1).is_some_and(|line| line.trim_start().starts_with("found"))
+            }
+            Self::Gpu => Self::Backend("cuda").is_met(),
+            Self::Compiler => has_program("c++"),
+            Self::HugePages => {
+                let free = host::read("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages");
+                free.is_some_and(|free| free.parse().is_ok_and(|free: u32| free >= 8))
+            }
+            Self::TwoCores => {
+                std::thread::available_parallelism().is_ok_and(|count| count.get() > 1)
+            }
+            Self::Terminal => has_program("script"),
+        }
+    }
+
+    /// Where a library is installed.
+    pub fn prefix(self) -> PathBuf {
+        let variable = format!("PUTGET_TEST_{}", self.name().to_uppercase().replace('-', "_"));
+        std::env::var_os(variable).map_or("/nonexistent".into(), PathBuf::from)
+    }
+
+    fn find_library(self) -> Option<String> {
+        let folders = ["lib".into(), format!("lib/{}-linux-gnu", std::env::consts::ARCH)];
+        let mut paths = folders.iter().map(|folder| self.prefix().join(folder).join("libucp.so.0"));
+        paths.find(|path| path.exists()).map(|path| path.display().to_string())
+    }
+
+    /// The flag that selects a library.
+    pub fn option(self) -> String {
+        format!("--option library={}", self.find_library().expect("the test names this need"))
+    }
+}
+
+/// Builds the stand-in CUDA driver. Returns the flag that makes workers load it.
+pub fn stand_in_cuda() -> &'static str {
+    static FLAG: LazyLock<String> = LazyLock::new(|| {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand-in-cuda");
+        std::fs::create_dir_all(&folder).unwrap();
+        let mut compile = Command::new("c++");
+        compile.args([
+            "-std=c++17",
+            "-O2",
+            "-shared",
+            "-fPIC",
+            "-Wall",
+            "-Werror",
+            "-Wl,-Bsymbolic",
+            "-o",
+        ]);
+        compile.arg(folder.join("libcuda.so")).arg("tests/support/stand_in_cuda.cpp");
+        assert!(compile.status().unwrap().success(), "the stand-in driver does not compile");
+        format!("--env LD_LIBRARY_PATH={}", folder.display())
+    });
+    &FLAG
+}

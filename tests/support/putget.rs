@@ -1,0 +1,115 @@
+//! Runs the binary in a folder of its own, and reads what it leaves there.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use bench_core::record::{Measurement, Run};
+use tempfile::TempDir;
+
+pub struct Putget {
+    pub command: Command,
+    pub folder: TempDir,
+}
+
+/// `arguments` are split at spaces. A run's results go to `out`.
+pub fn putget(arguments: &str) -> Putget {
+    let folder = tempfile::tempdir().unwrap();
+    // The variable lets these tests run on a GPU machine that they were not built on.
+    let binary =
+        std::env::var_os("PUTGET_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_putget").into());
+    let mut command = Command::new(binary);
+    command.args(arguments.split_whitespace()).current_dir(&folder).env("UCX_NET_DEVICES", "lo");
+    if arguments.starts_with("run") && !arguments.contains("--out") {
+        command.args(["--out", "out"]);
+    }
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    Putget { command, folder }
+}
+
+impl Putget {
+    pub fn with_file(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
+        let path = self.folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, contents).unwrap();
+        self
+    }
+
+    pub fn finish(self, child: Child) -> Output {
+        let output = child.wait_with_output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        let (stdout, stderr) = (text(output.stdout), text(output.stderr));
+        Output { status: output.status.code(), stdout, stderr, folder: self.folder }
+    }
+
+    pub fn output(mut self) -> Output {
+        let child = self.command.spawn().unwrap();
+        self.finish(child)
+    }
+
+    /// Runs it to its end, which must have this exit status.
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Output {
+        let output = self.output();
+        assert_eq!(output.status, Some(status), "\n{}\n{}", output.stdout, output.stderr);
+        output
+    }
+}
+
+pub struct Output {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+    folder: TempDir,
+}
+
+impl Output {
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn rows(&self) -> Vec<Row> {
+        let mut reader = csv::Reader::from_path(self.path("out/results.csv")).unwrap();
+        reader.deserialize().map(|row| Row(row.unwrap())).collect()
+    }
+
+    #[track_caller]
+    pub fn only_row(&self) -> Row {
+        let [row] = self.rows().try_into().expect("one case");
+        row
+    }
+
+    pub fn record(&self) -> Run {
+        bench_core::journal::read(&self.path("out")).unwrap()
+    }
+
+    pub fn measurements(&self) -> Vec<Measurement> {
+        self.record().trials.into_iter().filter_map(|trial| trial.measurement).collect()
+    }
+}
+
+#[derive(Debug)]
+pub struct Row(HashMap<String, String>);
+
+impl Row {
+    #[track_caller]
+    pub fn number(&self, column: &str) -> f64 {
+        self[column].parse().unwrap_or_else(|_| panic!("{column} is no number in {self:?}"))
+    }
+
+    /// Asserts the outcome, and a part of the reason.
+    #[track_caller]
+    pub fn assert(&self, outcome: &str, reason: &str) {
+        assert!(&self["outcome"] == outcome && self["reason"].contains(reason), "{self:#?}");
+        assert_eq!(&self["verified"] == "true", outcome == "measured", "{self:#?}");
+        assert_eq!(self["mean_ns"].is_empty(), outcome != "measured", "{self:#?}");
+    }
+}
+
+impl std::ops::Index<&str> for Row {
+    type Output = str;
+
+    fn index(&self, column: &str) -> &str {
+        &self.0[column]
+    }
+}

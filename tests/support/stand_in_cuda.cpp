@@ -1,0 +1,203 @@
+// A stand-in for libcuda with two GPUs, for machines that have none. It checks putget's use of the
+// driver and runs the real kernels' source on the CPU. It proves nothing about hardware.
+//
+// As on a GPU, the CPU cannot touch device memory, kernels cannot touch pageable memory, and a
+// stream's work happens later than its submission.
+// STAND_IN_NO_PEER=1 takes peer access away; STAND_IN_FAIL=cuName makes that function fail.
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#define __global__
+#define __device__
+static const struct { unsigned x; } blockIdx{0}, threadIdx{0}, blockDim{1}, gridDim{1};
+struct uint4 { unsigned x, y, z, w; };
+template <typename T> T atomicAdd(T *p, T v) { return __atomic_fetch_add(p, v, __ATOMIC_SEQ_CST); }
+template <typename T> T atomicExch(T *p, T v) { return __atomic_exchange_n(p, v, __ATOMIC_SEQ_CST); }
+template <typename T> T atomicCAS(T *p, T c, T v) { return __sync_val_compare_and_swap(p, c, v); }
+template <typename T> void atomicMin(T *p, T v) { if (v < *p) *p = v; }
+#include "../../transports/src/gpu/kernels.cu"
+
+namespace {
+
+enum { OK, INVALID = 1, NO_DEVICE = 100, NO_CONTEXT = 201, NOT_READY = 600, ILLEGAL = 700, PLANTED = 999 };
+
+struct Range { size_t len; u8 *data; int file; };
+struct Stream { std::deque<std::function<void()>> work; u64 submitted = 0, done = 0; };
+struct Event { Stream *stream; u64 after; bool asked; };
+struct Handle { int process, file; size_t len; char rest[48]; };
+
+std::recursive_mutex lock;
+std::map<u64, Range> ranges;
+std::vector<int> visible;
+thread_local void *context;
+
+// Where a GPU finds this memory, or null if it cannot reach all of it.
+u8 *reach(u64 address, size_t len) {
+    auto next = ranges.upper_bound(address);
+    if (next == ranges.begin()) return nullptr;
+    auto &[start, range] = *--next;
+    return address + len <= start + range.len ? range.data + (address - start) : nullptr;
+}
+
+u8 *reach_or_host(u64 address, size_t len) {
+    u8 *data = reach(address, len);
+    return data ? data : (u8 *)address;
+}
+
+int map_device(u64 *address, int file, size_t len) {
+    if (file < 0) return INVALID;
+    *address = (u64)mmap(nullptr, len, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ranges[*address] = {len, (u8 *)mmap(nullptr, len, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0), file};
+    return OK;
+}
+
+int release(u64 address, bool unmap) {
+    auto found = ranges.find(address);
+    if (found == ranges.end()) return INVALID;
+    if (unmap) {
+        munmap((void *)address, found->second.len);
+        if (found->second.file >= 0) munmap(found->second.data, found->second.len), close(found->second.file);
+    }
+    ranges.erase(found);
+    return OK;
+}
+
+int submit(Stream *stream, std::function<void()> work) {
+    if (!stream) return work(), OK;
+    stream->work.push_back(work);
+    return stream->submitted++, OK;
+}
+
+bool planted(const char *function) {
+    static const char *name = getenv("STAND_IN_FAIL");
+    return name && !strcmp(name, function);
+}
+
+}  // namespace
+
+#define ANYWHERE std::lock_guard guard(lock); if (planted(__func__)) return PLANTED
+#define IN_CONTEXT ANYWHERE; if (!context) return NO_CONTEXT
+
+extern "C" {
+
+int cuInit(unsigned) {
+    ANYWHERE;
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    visible.clear();
+    for (char digit : std::string(list ? list : "0,1"))
+        if (digit == '0' || digit == '1') visible.push_back(digit - '0');
+    return visible.empty() ? NO_DEVICE : OK;
+}
+int cuGetErrorName(int error, const char **name) {
+    *name = error == NO_DEVICE ? "CUDA_ERROR_NO_DEVICE" : error == PLANTED ? "CUDA_ERROR_UNKNOWN" : nullptr;
+    return OK;
+}
+int cuGetErrorString(int, const char **text) { return *text = "from the stand-in", OK; }
+int cuDriverGetVersion(int *version) { return *version = 12000, OK; }
+int cuDeviceGetCount(int *count) { return *count = visible.size(), OK; }
+int cuDeviceGet(int *device, int number) { return *device = visible.at(number), OK; }
+int cuDeviceGetName(char *name, int len, int) { return snprintf(name, len, "Stand-in GPU"), OK; }
+int cuDeviceGetAttribute(int *value, int, int) { return *value = 0, OK; }
+int cuDeviceGetPCIBusId(char *id, int len, int device) { return snprintf(id, len, "FFFF:0%d:00.0", device), OK; }
+int cuDeviceGetByPCIBusId(int *device, const char *id) {
+    for (int known : visible)
+        if (id[6] == '0' + known) return *device = known, OK;
+    return INVALID;
+}
+int cuDeviceCanAccessPeer(int *can, int, int) { return *can = !getenv("STAND_IN_NO_PEER"), OK; }
+int cuDevicePrimaryCtxRetain(void **handle, int device) { ANYWHERE; return *handle = (void *)(device + 1L), OK; }
+int cuCtxSetCurrent(void *handle) { return context = handle, OK; }
+int cuCtxEnablePeerAccess(void *, unsigned) { IN_CONTEXT; return OK; }
+int cuCtxSynchronize() { IN_CONTEXT; return OK; }
+
+int cuMemGetInfo_v2(size_t *free, size_t *total) { IN_CONTEXT; return *free = *total = 1 << 30, OK; }
+int cuMemAlloc_v2(u64 *address, size_t len) {
+    IN_CONTEXT;
+    int file = memfd_create("stand-in", MFD_CLOEXEC);
+    return ftruncate(file, len) ? INVALID : map_device(address, file, len);
+}
+int cuMemAllocManaged(u64 *address, size_t len, unsigned) {
+    IN_CONTEXT;
+    *address = (u64)mmap(nullptr, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return ranges[*address] = {len, (u8 *)*address, -1}, OK;
+}
+int cuMemFree_v2(u64 address) { IN_CONTEXT; return release(address, true); }
+int cuMemHostRegister_v2(u8 *address, size_t len, unsigned) {
+    IN_CONTEXT;
+    return reach((u64)address, 1) ? INVALID : (ranges[(u64)address] = {len, address, -1}, OK);
+}
+int cuMemHostUnregister(u64 address) { IN_CONTEXT; return release(address, false); }
+int cuMemHostGetDevicePointer_v2(u64 *view, u64 address, unsigned) {
+    IN_CONTEXT;
+    return reach(address, 1) ? (*view = address, OK) : INVALID;
+}
+int cuIpcGetMemHandle(Handle *handle, u64 address) {
+    IN_CONTEXT;
+    auto found = ranges.find(address);
+    if (found == ranges.end() || found->second.file < 0) return INVALID;
+    return *handle = {getpid(), found->second.file, found->second.len, {}}, OK;
+}
+int cuIpcOpenMemHandle_v2(u64 *address, Handle handle, unsigned) {
+    IN_CONTEXT;
+    if (handle.process == getpid()) return NO_CONTEXT;
+    auto path = "/proc/" + std::to_string(handle.process) + "/fd/" + std::to_string(handle.file);
+    return map_device(address, open(path.c_str(), O_RDWR | O_CLOEXEC), handle.len);
+}
+int cuIpcCloseMemHandle(u64 address) { IN_CONTEXT; return release(address, true); }
+
+int cuMemcpyAsync(u64 to, u64 from, size_t len, Stream *stream) {
+    IN_CONTEXT;
+    u8 *target = reach_or_host(to, len), *source = reach_or_host(from, len);
+    return submit(stream, [=] { memcpy(target, source, len); });
+}
+int cuMemcpyHtoD_v2(u64 to, u64 from, size_t len) { return cuMemcpyAsync(to, from, len, nullptr); }
+int cuMemcpyDtoH_v2(u64 to, u64 from, size_t len) { return cuMemcpyAsync(to, from, len, nullptr); }
+
+int cuStreamCreate(Stream **stream, unsigned) { IN_CONTEXT; return *stream = new Stream, OK; }
+int cuStreamDestroy_v2(Stream *stream) { return delete stream, OK; }
+int cuEventCreate(Event **event, unsigned) { IN_CONTEXT; return *event = new Event, OK; }
+int cuEventDestroy_v2(Event *event) { return delete event, OK; }
+int cuEventRecord(Event *event, Stream *stream) { IN_CONTEXT; return *event = {stream, stream->submitted, false}, OK; }
+int cuEventQuery(Event *event) {
+    ANYWHERE;
+    if (!event->asked) return event->asked = true, NOT_READY;
+    for (Stream *stream = event->stream; stream->done < event->after; stream->done++)
+        stream->work.front()(), stream->work.pop_front();
+    return OK;
+}
+
+int cuModuleLoadData(void **module, const char *) { IN_CONTEXT; return *module = context, OK; }
+int cuModuleGetFunction(const char **kernel, void *, const char *name) { return *kernel = strdup(name), OK; }
+int cuLaunchKernel(const char *kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                   unsigned, Stream *stream, u64 **arguments, void **) {
+    IN_CONTEXT;
+    std::string name = kernel;
+    int count = name == "fill" ? 7 : name == "check" ? 8 : name == "copy" ? 3 : 6;
+    u64 a[8] = {};
+    for (int i = 0; i < count; i++) a[i] = *arguments[i];
+    if (name == "fill" || name == "check") {
+        u8 *base = reach(a[0], a[1] + (a[4] - 1) * a[3] + a[2]);
+        if (!base) return ILLEGAL;
+        if (name == "fill") return submit(stream, [=] { fill(base, a[1], a[2], a[3], a[4], a[5], a[6]); });
+        u64 *result = (u64 *)reach(a[7], 16);
+        return submit(stream, [=] { check(base, a[1], a[2], a[3], a[4], a[5], a[6], result); });
+    }
+    u8 *first = reach(a[0], a[2]), *second = reach(a[1], a[2]);
+    if (!first || !second) return ILLEGAL;
+    if (name == "copy") return submit(stream, [=] { copy(first, second, a[2]); });
+    return submit(stream, [=] { atomic(first, second, a[2], a[3], a[4], a[5]); });
+}
+
+}  // extern "C"

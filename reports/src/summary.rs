@@ -40,7 +40,7 @@ pub(crate) struct Figures<'r> {
     pub ceiling_share: Option<f64>,
     /// Of all repeats together.
     pub percentiles: Percentiles,
-    /// One of each kind.
+    /// One of each kind that half of the repeats or more have.
     pub warnings: Vec<&'r Warning>,
 }
 
@@ -106,7 +106,10 @@ impl<'r> Figures<'r> {
         paths.dedup();
         let mut warnings: Vec<&Warning> = trials.iter().flat_map(|trial| &trial.warnings).collect();
         warnings.sort_by_key(|warning| warning.kind);
-        warnings.dedup_by_key(|warning| warning.kind);
+        // What disturbed a minority of the repeats did not reach their median.
+        let kinds = warnings.chunk_by(|a, b| a.kind == b.kind);
+        let warnings =
+            kinds.filter(|same| 2 * same.len() >= trials.len()).map(|same| same[0]).collect();
         Ok(Self {
             path: paths.join(" | "),
             iterations: trials.iter().map(|trial| trial.iterations).sum(),

@@ -3,7 +3,7 @@ use std::collections::HashMap;
 use bench_core::case::{Case, Expectation, Mode, Op};
 use bench_core::histogram::Histogram;
 use bench_core::link::Completion;
-use bench_core::record::{FORMAT, Header, Measurement, Outcome, Run, Trial};
+use bench_core::record::{FORMAT, Header, Measurement, Outcome, Run, Trial, Warning, WarningKind};
 use proptest::prelude::*;
 
 use crate::Summary;
@@ -74,6 +74,17 @@ fn threads_add_up_in_rate_but_not_in_latency() {
     let case = Case { threads: 4, ..case(8) };
     let row = &rows(&run(&[&case], vec![measured(&case, 250, 400)]))[0];
     assert_eq!([&row["mean_ns"], &row["ops_per_s"]], ["1000", "4000000"]);
+}
+
+#[test]
+fn a_warning_needs_half_of_the_repeats() {
+    let case = case(8);
+    let mut run = run(&[&case], vec![measured(&case, 1, 1); 3]);
+    for (repeat, expected) in ["", "unsteady"].into_iter().enumerate() {
+        let warning = Warning { kind: WarningKind::Unsteady, message: String::new() };
+        run.trials[repeat].measurement.as_mut().unwrap().warnings.push(warning);
+        assert_eq!(rows(&run)[0]["warnings"], expected);
+    }
 }
 
 #[test]

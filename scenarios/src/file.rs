@@ -107,11 +107,12 @@ pub fn parse(file: &str, text: &str, registry: &[Descriptor]) -> Result<Scenario
         Lines { file: file.into(), ends: text.match_indices('\n').map(|(at, _)| at).collect() };
     let document = DeTable::parse(&text).map_err(|error| {
         let at = error.span().map_or(0, |span| span.start);
-        let line = text[..at].rsplit('\n').next().unwrap_or_default();
-        let hint = if line.contains('=') {
-            "; text goes in straight quotes, as in size = \"4KiB\""
-        } else {
-            ""
+        let line =
+            text.lines().nth(lines.ends.partition_point(|&end| end < at)).unwrap_or_default();
+        let hint = match line {
+            _ if line.contains('\u{a0}') => "; the line has a no-break space, so type it again",
+            _ if line.contains('=') => "; text goes in straight quotes, as in size = \"4KiB\"",
+            _ => "",
         };
         lines.origin(at).mistake(format!("not valid TOML: {}{hint}", error.message()))
     })?;

@@ -129,6 +129,7 @@ fn a_mistake_has_its_line_and_a_remedy() {
         ("size = [\n  8,\n  '4 KiBB',\n]", 8, "did you mean `KiB`?"),
         ("size = 4KiB", 6, "straight quotes"),
         ("size = '1,024'", 6, "write `1024`"),
+        ("size\u{a0}= 8", 6, "no-break space"),
         ("size = []", 6, "the list is empty"),
         ("size = 0", 6, "at least 1 byte"),
         ("size = '4k..8'", 6, "smaller end first"),

@@ -33,7 +33,7 @@ impl Test {
     pub fn into_trial(self) -> Trial {
         Trial::ignorable_test(self.name, move || {
             let required = std::env::var("PUTGET_TEST_REQUIRE").unwrap_or_default();
-            for need in self.needs.iter().filter(|need| !need.is_met()) {
+            if let Some(need) = self.needs.iter().find(|need| !need.is_met()) {
                 let message = format!("SKIPPED: this machine has no {}", need.name());
                 let is_required = required.split(',').any(|name| name == need.name());
                 return if is_required {

@@ -133,6 +133,8 @@ int cuMemAllocManaged(u64 *address, size_t len, unsigned) {
     *address = (u64)mmap(nullptr, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return ranges[*address] = {len, (u8 *)*address, -1}, OK;
 }
+int cuMemHostAlloc(u64 *address, size_t len, unsigned flags) { return cuMemAllocManaged(address, len, flags); }
+int cuMemFreeHost(u64 address) { IN_CONTEXT; return release(address, true); }
 int cuMemFree_v2(u64 address) { IN_CONTEXT; return release(address, true); }
 int cuMemHostRegister_v2(u8 *address, size_t len, unsigned) {
     IN_CONTEXT;

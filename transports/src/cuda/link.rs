@@ -11,7 +11,7 @@ use cudarc::driver::sys;
 use super::bounce::Cells;
 use super::route::{self, Route};
 use super::stream::Stream;
-use crate::gpu::{Gpu, call};
+use crate::gpu::{Gpu, Pin, call};
 use crate::mailbox::Mailbox;
 use crate::memory::{Mapped, Remote, copy};
 
@@ -128,7 +128,7 @@ impl CudaLink {
 
     fn register(&mut self, address: usize) -> Result<()> {
         if !self.memory.source.on_device() {
-            return self.stream().gpu().pin(address, self.size)?.release();
+            return Pin::new(self.stream().gpu(), address, self.size)?.release();
         }
         let mut handle = sys::CUipcMemHandle { reserved: [0; 64] };
         // SAFETY: the source's address is the start of a live allocation.

@@ -2,6 +2,7 @@
 
 mod driver;
 mod kernels;
+mod pinned;
 
 use std::ffi::{CStr, CString};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -12,6 +13,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
 pub(crate) use driver::{call, check, driver};
 pub use kernels::Kernels;
+pub use pinned::{Pin, PinnedBlock};
 
 pub struct Gpu {
     device: sys::CUdevice,
@@ -171,40 +173,6 @@ impl Gpu {
             }
         }
         Ok(possible != 0)
-    }
-
-    /// Page-locks host memory for every GPU. The caller drops the pin before it unmaps the range.
-    #[inline]
-    pub fn pin(&'static self, address: usize, len: usize) -> Result<Pin> {
-        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
-        self.enter()?;
-        // SAFETY: the driver validates the range, and neither reads nor writes it.
-        unsafe { call!(cuMemHostRegister_v2(address as *mut _, len, flags)) }?;
-        Ok(Pin { gpu: self, address: Some(address) })
-    }
-}
-
-pub struct Pin {
-    gpu: &'static Gpu,
-    address: Option<usize>,
-}
-
-impl Pin {
-    pub fn gpu(&self) -> &'static Gpu {
-        self.gpu
-    }
-
-    pub fn release(&mut self) -> Result<()> {
-        let Some(address) = self.address.take() else { return Ok(()) };
-        self.gpu.enter()?;
-        // SAFETY: this range was registered, and no copy is using it.
-        unsafe { call!(cuMemHostUnregister(address as *mut _)) }
-    }
-}
-
-impl Drop for Pin {
-    fn drop(&mut self) {
-        let _ = self.release();
     }
 }
 

@@ -14,7 +14,7 @@ use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::{Sharing, within};
-use crate::gpu::{Gpu, Pin};
+use crate::gpu::{Gpu, Pin, PinnedBlock};
 
 pub struct HostBuffer {
     address: usize,
@@ -22,7 +22,7 @@ pub struct HostBuffer {
     memory: Memory,
     file: Option<File>,
     // Fields drop in order, and the pages must be unpinned before they are unmapped.
-    pin: Option<Pin>,
+    _pin: Option<Pin>,
     _owner: Box<dyn Send + Sync>,
 }
 
@@ -52,6 +52,14 @@ pub fn check_room(len: usize) -> Result<()> {
 
 impl HostBuffer {
     pub fn allocate(request: Request, sharing: Sharing) -> Result<Self> {
+        // The driver's own pinned memory copies a little faster than pages pinned afterwards, but it
+        // can be neither shared nor placed.
+        if (request.memory.kind, sharing, request.numa) == (Kind::Pinned, Sharing::Private, None) {
+            check_room(request.len)?;
+            let block = PinnedBlock::allocate(Gpu::get(request.memory.device)?, request.len)?;
+            // SAFETY: the block is that long, and lives as long as the buffer.
+            return unsafe { Self::adopt(block.address, request, block) };
+        }
         let (mapping, file) = match (request.memory.kind, sharing) {
             (Kind::Huge, _) => map_huge(request.len)?,
             (_, Sharing::Shared) => {
@@ -69,7 +77,7 @@ impl HostBuffer {
         let mut buffer = unsafe { Self::adopt(address, Request { len, ..request }, mapping) }?;
         buffer.file = file;
         if request.memory.kind == Kind::Pinned {
-            buffer.pin = Some(Gpu::get(request.memory.device)?.pin(address, len)?);
+            buffer._pin = Some(Pin::new(Gpu::get(request.memory.device)?, address, len)?);
         }
         Ok(buffer)
     }
@@ -85,7 +93,7 @@ impl HostBuffer {
     ) -> Result<Self> {
         let Request { memory, len, numa } = request;
         numa.map_or(Ok(()), |node| bind(address, len, node))?;
-        Ok(Self { address, len, memory, file: None, pin: None, _owner: Box::new(owner) })
+        Ok(Self { address, len, memory, file: None, _pin: None, _owner: Box::new(owner) })
     }
 
     /// The verifier calls the methods that use this only while no transfer is in flight.
@@ -171,7 +179,7 @@ impl Storage for HostBuffer {
     }
 
     fn enter(&self) -> Result<()> {
-        self.pin.as_ref().map_or(Ok(()), |pin| pin.gpu().enter())
+        if self.memory.needs_cuda() { Gpu::get(self.memory.device).map(drop) } else { Ok(()) }
     }
 
     fn fill(&self, rows: Rows, pattern: Pattern) -> Result<()> {

@@ -79,7 +79,7 @@ impl Mapped {
         let mapping = MmapRaw::map_raw(&open_export(&remote.export)?);
         let mapping = mapping.context("mapping the other side's buffer")?;
         let address = mapping.as_ptr() as usize;
-        let pin = pin_for.map(|gpu| gpu.pin(address, mapping.len())).transpose()?;
+        let pin = pin_for.map(|gpu| Pin::new(gpu, address, mapping.len())).transpose()?;
         Ok(Self { address, _pin: pin, _mapping: Some(mapping), _ipc: None })
     }
 

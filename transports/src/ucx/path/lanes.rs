@@ -78,7 +78,9 @@ fn message(case: &Case, text: &str, lanes: &[Lane], messages: &str) -> Option<St
         Op::Stream => "stream_send",
         _ => "tag_send",
     };
-    Some(match protocol(text, name, case.size)? {
+    // Some versions with tables print nothing for streams, which are always eager.
+    let always = (case.op == Op::Stream).then_some("eager");
+    Some(match protocol(text, name, case.size).or(always)? {
         "rndv" => {
             let bulk: Vec<_> =
                 lanes.iter().filter(|lane| lane.has("rma_bw")).map(|l| l.transport).collect();

@@ -31,7 +31,7 @@ pub fn of_sender(case: &Case, endpoint: &str, worker: &str, fetch: Option<String
         }
         (Some(sent), _) => sent,
         // Where UCX selects by tables, its lanes do not show what it chose.
-        (None, _) if endpoint.contains('|') => "unknown".into(),
+        (None, _) if endpoint.contains('|') && case.op != Op::Stream => "unknown".into(),
         (None, _) => lanes::operation(case, endpoint).unwrap_or_else(|| "unknown".into()),
     }
 }

@@ -19,15 +19,16 @@ pub const ENOUGH_WINDOWS: u64 = 4;
 const ENOUGH_SAMPLES: u64 = 100;
 /// How long a slow case may run to get enough operations, beyond its share of the time budget.
 const LONGEST_BUDGET_NS: f64 = 1e9;
-/// Timing one operation costs about 25 ns. One sample in this long keeps that under 2%.
-const NS_PER_SAMPLE: f64 = 1500.0;
+/// Timing one operation costs about 40 ns. One sample in this long keeps that at 2%.
+const NS_PER_SAMPLE: f64 = 2000.0;
 
 /// One in how many operations to time. It is 1 or an odd prime, which does not fall into step with
 /// the usual windows, rings and working sets.
 pub fn sample_every(speed: f64, iterations: u64) -> u64 {
-    let most = ((NS_PER_SAMPLE / speed.max(1.0)) as u64).min(iterations / ENOUGH_SAMPLES);
-    let is_prime = |n: &u64| (2..=n.isqrt()).all(|divisor| !n.is_multiple_of(divisor));
-    (3..=most).rev().find(is_prime).unwrap_or(1)
+    let wanted = (NS_PER_SAMPLE / speed.max(1.0)).ceil() as u64;
+    let is_fit = |n: &u64| *n != 2 && (2..=n.isqrt()).all(|divisor| !n.is_multiple_of(divisor));
+    let sparse_enough = (wanted.max(1)..).find(is_fit).unwrap_or(1);
+    (1..=sparse_enough.min(iterations / ENOUGH_SAMPLES)).rfind(is_fit).unwrap_or(1)
 }
 
 /// The gap between one thread's iterations in an open loop.
@@ -213,7 +214,8 @@ mod tests {
     #[test]
     fn only_fast_operations_are_sampled() {
         assert_eq!(sample_every(5000.0, u64::MAX), 1);
-        assert_eq!(sample_every(100.0, u64::MAX), 13);
+        assert_eq!(sample_every(100.0, u64::MAX), 23);
+        assert_eq!(sample_every(1500.0, u64::MAX), 3);
         assert_eq!(sample_every(2.0, 1000), 7);
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::layout::Rows;
-use crate::memory::Memory;
+use crate::memory::{Memory, Pair};
 use crate::pattern::{Mismatch, Pattern};
 
 /// What a back end is asked to allocate.
@@ -46,6 +46,13 @@ pub trait Storage: Send + Sync {
     fn read(&self, at: usize, bytes: &mut [u8]) -> Result<()>;
 
     fn write(&self, at: usize, bytes: &[u8]) -> Result<()>;
+}
+
+impl Pair<Option<Buffer>> {
+    /// [`Storage::enter`] for a side's buffers.
+    pub fn enter(&self) -> Result<()> {
+        self.try_map(|buffer| buffer.enter()).map(drop)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

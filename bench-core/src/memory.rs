@@ -104,6 +104,19 @@ impl<T> Pair<T> {
     }
 }
 
+impl<T> Pair<Option<T>> {
+    /// Converts those that are there.
+    pub fn try_map<U, E>(
+        &self,
+        mut convert: impl FnMut(&T) -> Result<U, E>,
+    ) -> Result<Pair<Option<U>>, E> {
+        Ok(Pair {
+            source: self.source.as_ref().map(&mut convert).transpose()?,
+            destination: self.destination.as_ref().map(&mut convert).transpose()?,
+        })
+    }
+}
+
 impl Pair<Memory> {
     pub fn has(&self, kind: Kind) -> bool {
         self.source.kind == kind || self.destination.kind == kind

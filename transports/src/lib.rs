@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod cuda;
+mod fabric;
 #[cfg(feature = "self-check")]
 mod faulty;
 mod flags;
@@ -13,10 +14,12 @@ mod gpu;
 mod loader;
 mod mailbox;
 mod memory;
+mod mercury;
 mod rendezvous;
 mod shm;
 mod tcp;
 mod ucx;
+mod verbs;
 mod word;
 
 use bench_core::backend::Descriptor;
@@ -26,6 +29,9 @@ pub static REGISTRY: &[Descriptor] = &[
     tcp::DESCRIPTOR,
     cuda::DESCRIPTOR,
     ucx::DESCRIPTOR,
+    verbs::DESCRIPTOR,
+    fabric::DESCRIPTOR,
+    mercury::DESCRIPTOR,
     #[cfg(feature = "self-check")]
     faulty::DESCRIPTOR,
 ];

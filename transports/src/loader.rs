@@ -3,7 +3,7 @@
 use std::error::Error as _;
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
-use std::sync::Once;
+use std::sync::{Mutex, Once, PoisonError};
 
 use bench_core::{Error, Result};
 use libloading::Library;
@@ -23,7 +23,7 @@ pub fn open(name: &str, remedy: &str) -> Result<Library> {
 }
 
 /// The dynamic loader's own words, which start with the file's name.
-pub fn cause(error: &libloading::Error) -> String {
+fn cause(error: &libloading::Error) -> String {
     error.source().map_or_else(|| error.to_string(), ToString::to_string)
 }
 
@@ -34,5 +34,20 @@ pub fn file_of(function: *const c_void) -> Option<String> {
         let mut info: libc::Dl_info = std::mem::zeroed();
         let found = libc::dladdr(function, &mut info) != 0 && !info.dli_fname.is_null();
         found.then(|| CStr::from_ptr(info.dli_fname).to_string_lossy().into_owned())
+    }
+}
+
+/// For a library that lacks a function. `wanted` names the oldest that has them all.
+pub fn unfit(name: &str, wanted: &str, error: &libloading::Error) -> Error {
+    Error::unsupported(format!("{name} is not the {wanted} or later: {}", cause(error)))
+}
+
+/// Gives variables that a library reads as it loads a value, unless the user has.
+pub fn default_variables(defaults: &[(&str, &str)]) {
+    static SETTING: Mutex<()> = Mutex::new(());
+    let _alone = SETTING.lock().unwrap_or_else(PoisonError::into_inner);
+    for (name, value) in defaults.iter().filter(|(name, _)| std::env::var_os(name).is_none()) {
+        // SAFETY: every thread calls this before it loads the library, so no C code reads them yet.
+        unsafe { std::env::set_var(name, value) };
     }
 }

@@ -51,17 +51,26 @@ fn is_error(line: &str) -> bool {
 
 /// A line without the time and process in brackets that libraries start it with.
 fn without_prefixes(mut line: &str) -> &str {
-    while let Some((_, rest)) = line.strip_prefix('[').and_then(|line| line.split_once(']')) {
+    while let Some((_, rest)) =
+        line.trim_start_matches("# ").strip_prefix('[').and_then(|line| line.split_once(']'))
+    {
         line = rest.trim_start();
     }
     line
 }
 
-/// The line most likely to explain a failure.
-pub fn telling_line(lines: &[String]) -> Option<String> {
-    let warning = || lines.iter().find(|line| line.to_lowercase().contains("warn"));
-    let line = lines.iter().find(|line| is_error(line)).or_else(warning)?;
-    Some(without_prefixes(line).split_whitespace().collect::<Vec<_>>().join(" "))
+/// What most likely explains a failure: the first error, and a warning right before it, which is
+/// how a lower library's reason appears. Without an error it is the first warning.
+pub fn explanation(lines: &[String]) -> Option<String> {
+    let is_warning = |line: &String| line.to_lowercase().contains("warn");
+    let telling = match lines.iter().position(|line| is_error(line)) {
+        Some(error) if error > 0 && is_warning(&lines[error - 1]) => &lines[error - 1..=error],
+        Some(error) => &lines[error..=error],
+        None => std::slice::from_ref(lines.iter().find(|line| is_warning(line))?),
+    };
+    let tidy =
+        |line: &String| without_prefixes(line).split_whitespace().collect::<Vec<_>>().join(" ");
+    Some(telling.iter().map(tidy).collect::<Vec<_>>().join("; "))
 }
 
 #[cfg(test)]
@@ -78,7 +87,23 @@ mod tests {
         let lines = log.take();
         assert_eq!(lines.len(), MOST_LINES + 1);
         assert_eq!(lines[MOST_LINES - 1..], ["frame 999".into(), "x".repeat(LONGEST_LINE)]);
-        assert_eq!(telling_line(&lines).unwrap(), "mm.c:9 UCX ERROR no route");
+        assert_eq!(explanation(&lines).unwrap(), "mm.c:9 UCX ERROR no route");
         assert!(log.take().is_empty());
+    }
+
+    #[test]
+    fn an_error_comes_with_the_warning_before_it_and_no_time_stamps() {
+        let lines = [
+            "[warning] noise",
+            "# [3.1] ofi [warning] no iface",
+            "# [3.2] na [error] -38",
+            "hg [error]",
+        ];
+        let explain = |lines: &[&str]| {
+            explanation(&lines.iter().map(ToString::to_string).collect::<Vec<_>>())
+        };
+        assert_eq!(explain(&lines).unwrap(), "ofi [warning] no iface; na [error] -38");
+        assert_eq!(explain(&lines[1..2]).unwrap(), "ofi [warning] no iface");
+        assert_eq!(explain(&["hello"]), None);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::log::telling_line;
+use super::log::explanation;
 use super::messages::Remains;
 use crate::record::{Measurement, Outcome};
 use crate::{ErrorKind, Result, Side, Sides, units};
@@ -66,7 +66,7 @@ impl Evidence {
         } else {
             (Outcome::TimedOut, Side::Initiator, self.stall(timeout))
         };
-        let printed = |side| Some((side, telling_line(&self.remains[side].log)?));
+        let printed = |side| Some((side, explanation(&self.remains[side].log)?));
         match printed(side).or_else(|| printed(side.other())) {
             Some((side, line)) => (outcome, format!("{reason}; the {side} printed: {line}")),
             None => (outcome, reason),

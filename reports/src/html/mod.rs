@@ -57,7 +57,8 @@ fn problems(summary: &Summary) -> Markup {
             }
         }
         @for rows in summary.unmeasured() {
-            details.problem.bad[rows[0].outcome.is_failure()] {
+            @let is_failure = rows[0].outcome.is_failure();
+            details.problem.bad[is_failure] open[is_failure] {
                 summary { b { (rows.len()) " " (rows[0].outcome) } ": " (rows[0].reason) }
                 ul { @for row in &rows { li { code { (row.id) } } } }
                 @for side in Side::BOTH {

@@ -1,5 +1,6 @@
 //! GPUs as this process sees them. It uses each one's primary context, which other libraries share.
 
+mod direct;
 mod driver;
 mod kernels;
 mod pinned;
@@ -136,23 +137,6 @@ impl Gpu {
     pub fn kernels(&self) -> Result<&Kernels> {
         self.enter()?;
         self.kernels.get_or_init(Kernels::load).as_ref().map_err(Error::clone)
-    }
-
-    /// Makes what a network card wrote visible to this GPU's kernels. Also makes the GPU current.
-    pub fn flush_remote_writes(&self) -> Result<()> {
-        use sys::{
-            CUflushGPUDirectRDMAWritesScope as Scope, CUflushGPUDirectRDMAWritesTarget as Target,
-        };
-        const FLUSH_FROM_HOST: i32 = 1;
-        self.enter()?;
-        let options = Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS;
-        if self.attribute(options) & FLUSH_FROM_HOST == 0 {
-            return Ok(());
-        }
-        let target = Target::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX;
-        let scope = Scope::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER;
-        // SAFETY: the driver has said that it has this call.
-        unsafe { call!(cuFlushGPUDirectRDMAWrites(target, scope)) }
     }
 
     /// Lets this GPU use another's memory directly. `false` if the two have no such link.

@@ -35,6 +35,8 @@ impl DeviceBuffer {
                 format_bytes(room as f64),
             )));
         }
+        // A network card maps a GPU's memory in pages of this size.
+        let len = len.next_multiple_of(64 << 10);
         let attach = CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32;
         // SAFETY: the output is a live integer.
         unsafe {

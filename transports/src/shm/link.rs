@@ -41,17 +41,15 @@ pub struct ShmLink {
     arrived: Flags,
     /// To register is to map the source's file, as the other side would. With its page size.
     file: Option<(File, usize)>,
-    _memory: (Pair<Option<Buffer>>, [Option<Mapped>; 2]),
+    _memory: (Pair<Option<Buffer>>, Pair<Option<Mapped>>),
 }
 
 impl ShmLink {
     pub fn connect(setup: &Setup, eager: bool, peer: &mut Peer) -> Result<Self> {
-        let theirs = Remote::exchange_both(&setup.buffers, peer)?;
+        let mapped = Remote::exchange_both(&setup.buffers, peer)?
+            .try_map(|theirs| Mapped::host(theirs, None))?;
         let [source, destination] =
-            theirs.both().map(|remote| remote.as_ref().map(|r| Mapped::host(r, None)).transpose());
-        let mapped = [source?, destination?];
-        let [source, destination] =
-            mapped.each_ref().map(|m| m.as_ref().map_or(0, Mapped::address));
+            mapped.both().map(|mapped| mapped.as_ref().map_or(0, Mapped::address));
         let file = |source: &Buffer| {
             let huge = source.memory().kind == Kind::Huge;
             let page =

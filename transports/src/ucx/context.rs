@@ -33,10 +33,8 @@ impl Library {
              `--option library=PATH`",
         )?;
         // SAFETY: the declarations are those of UCX 1.13, which later versions keep.
-        let api = unsafe { Ucp::from_library(library) }.map_err(|error| {
-            let cause = crate::loader::cause(&error);
-            Error::unsupported(format!("{name} is not the libucp of UCX 1.13 or later: {cause}"))
-        })?;
+        let api = unsafe { Ucp::from_library(library) };
+        let api = api.map_err(|error| crate::loader::unfit(name, "libucp of UCX 1.13", &error))?;
         let (mut major, mut minor, mut release) = (0, 0, 0);
         // SAFETY: the outputs are live integers.
         unsafe { api.ucp_get_version(&mut major, &mut minor, &mut release) };

@@ -119,7 +119,7 @@ impl UcxLink {
     ) -> Result<Self> {
         let case = setup.case;
         // Some versions set up their GPU transports for the device that is current now.
-        setup.buffers.both().into_iter().flatten().try_for_each(|buffer| buffer.enter())?;
+        setup.buffers.enter()?;
         let mut endpoint = Endpoint::connect(context, setup, peer)?;
 
         let exposed =
@@ -383,7 +383,7 @@ impl Link for UcxLink {
     }
 
     fn enter(&mut self) -> Result<()> {
-        self.buffers.both().into_iter().flatten().try_for_each(|buffer| buffer.enter())
+        self.buffers.enter()
     }
 
     fn close(&mut self, peer: &mut Peer) -> Result<()> {

@@ -58,7 +58,8 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
 
 struct Ucx {
     library: &'static Library,
-    contexts: Vec<(Needs, Arc<Context>)>,
+    /// The last case's. Each holds tens of megabytes on an RDMA device, so no more are kept.
+    context: Option<(Needs, Arc<Context>)>,
     /// What UCX allocated is registered already, and only that registration reaches shared memory.
     allocated: Vec<Weak<Registration>>,
 }
@@ -71,17 +72,16 @@ fn library_allocates(case: &Case, memory: Memory) -> bool {
 impl Ucx {
     fn open(options: &Settings) -> Result<Box<dyn Backend>> {
         let library = Library::open(options.get("library").map(String::as_str))?;
-        Ok(Box::new(Self { library, contexts: Vec::new(), allocated: Vec::new() }))
+        Ok(Box::new(Self { library, context: None, allocated: Vec::new() }))
     }
 
     fn context(&mut self, case: &Case) -> Result<Arc<Context>> {
         let needs = Needs::of(case);
-        if let Some((_, context)) = self.contexts.iter().find(|(known, _)| *known == needs) {
-            return Ok(context.clone());
-        }
-        let context = Arc::new(Context::new(self.library, needs)?);
-        self.contexts.push((needs, context.clone()));
-        Ok(context)
+        let context = match self.context.take().filter(|(known, _)| *known == needs) {
+            Some((_, context)) => context,
+            None => Arc::new(Context::new(self.library, needs)?),
+        };
+        Ok(self.context.insert((needs, context)).1.clone())
     }
 
     fn register(&self, context: &Arc<Context>, buffer: &Buffer) -> Result<Arc<Registration>> {
@@ -122,11 +122,10 @@ impl Backend for Ucx {
     fn connect(&mut self, setup: &Setup, peer: &mut Peer) -> Result<Connection> {
         let context = self.context(setup.case)?;
         // A buffer that is registered already would answer `register` from a cache.
-        let [source, destination] = setup.buffers.both().map(|buffer| {
-            let buffer = buffer.as_ref().filter(|_| setup.case.op != Op::Register);
-            buffer.map(|buffer| self.register(&context, buffer)).transpose()
-        });
-        let registrations = Pair { source: source?, destination: destination? };
+        let registrations = match setup.case.op {
+            Op::Register => Pair::default(),
+            _ => setup.buffers.try_map(|buffer| self.register(&context, buffer))?,
+        };
         Connection::new(link::UcxLink::connect(context, registrations, setup, peer)?, setup)
     }
 }

@@ -1,0 +1,142 @@
+//! Finding a provider for a case, and saying why there is none.
+
+use std::ffi::{CStr, CString, c_char};
+use std::net::IpAddr;
+use std::ptr::{null, null_mut};
+
+use bench_core::backend::Setup;
+use bench_core::case::Op;
+use bench_core::{Context, Error, Result};
+
+use super::library::{API_VERSION, Library};
+use super::sys::*;
+
+const DEFAULT_PROVIDER: &str = "shm";
+/// Every way of registering memory that the link can follow.
+const MR_MODES: u32 =
+    FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT | FI_MR_HMEM;
+
+pub struct Info {
+    library: &'static Library,
+    pub raw: *mut fi_info,
+}
+
+struct Query<'a> {
+    library: &'static Library,
+    provider: &'a str,
+    device: Option<&'a str>,
+    address: IpAddr,
+}
+
+impl Query<'_> {
+    fn ask(&self, caps: u64) -> Result<Option<Info>> {
+        let library = self.library;
+        let text = |text: &str| CString::new(text).context("reading an option");
+        let (provider, device) = (text(self.provider)?, self.device.map(text).transpose()?);
+        // The providers over IP listen where the other side already reaches this one.
+        let over_ip =
+            ["tcp", "net", "sockets", "udp"].iter().any(|name| self.provider.starts_with(name));
+        let node =
+            (over_ip && device.is_none()).then(|| text(&self.address.to_string())).transpose()?;
+        let mut raw = null_mut();
+        // SAFETY: `dupinfo` of null is an empty description with all its parts. It owns its strings.
+        let status = unsafe {
+            let hints = Info { library, raw: (library.dupinfo)(null()) };
+            let wanted =
+                hints.raw.as_mut().ok_or_else(|| Error::failed("fi_allocinfo: out of memory"))?;
+            (wanted.caps, wanted.mode) = (caps, FI_CONTEXT | FI_CONTEXT2);
+            (*wanted.ep_attr).type_ = FI_EP_RDM;
+            (*wanted.tx_attr).msg_order = FI_ORDER_SAS.into();
+            (*wanted.fabric_attr).prov_name = libc::strdup(provider.as_ptr());
+            let domain = &mut *wanted.domain_attr;
+            (domain.mr_mode, domain.threading) = (MR_MODES as i32, FI_THREAD_DOMAIN);
+            domain.cq_data_size = if caps & u64::from(FI_RMA) != 0 { 4 } else { 0 };
+            domain.name = device.map_or(null_mut(), |device| libc::strdup(device.as_ptr()));
+            let (name, flags) =
+                node.as_ref().map_or((null(), 0), |node| (node.as_ptr(), FI_SOURCE));
+            (library.getinfo)(API_VERSION, name, null(), flags, hints.raw, &mut raw)
+        };
+        if status == -(FI_ENODATA as i32) {
+            return Ok(None);
+        }
+        library.check(status as isize, "fi_getinfo").map(|()| Some(Info { library, raw }))
+    }
+}
+
+impl Info {
+    pub fn find(library: &'static Library, setup: &Setup, address: IpAddr) -> Result<Self> {
+        let provider = setup.option("provider").unwrap_or(DEFAULT_PROVIDER);
+        let query = Query { library, provider, device: setup.option("device"), address };
+        let (case, about) = (setup.case, &library.about);
+        let messages = u64::from(FI_MSG | FI_TAGGED);
+        let (operation, lack) = match case.op {
+            Op::Send => (0, "messages"),
+            op if op.is_atomic() => (FI_ATOMIC, "atomics"),
+            _ => (FI_RMA, "remote memory access"),
+        };
+        let on_host = messages | u64::from(operation);
+        let on_device = case.memory.on_device();
+        let found = query.ask(on_host | if on_device { FI_HMEM } else { 0 })?;
+        let has_build = !on_device || library.has_cuda();
+        let provider_lacks = format!(
+            "the provider {provider} cannot move device memory (it offers no FI_HMEM); use provider \
+             shm or verbs"
+        );
+        let build_lacks = format!(
+            "this build, {about}, was made without CUDA; name one made with \
+                                   --with-cuda by `--option library=PATH`"
+        );
+        Err(Error::unsupported(match found {
+            Some(info) if has_build => return Ok(info),
+            Some(_) => build_lacks,
+            None if query.ask(messages)?.is_none() => format!(
+                "{about} has no usable provider {provider}{}; see `fi_info -t FI_EP_RDM`",
+                query.device.map(|device| format!(" with the device {device}")).unwrap_or_default()
+            ),
+            None if query.ask(on_host)?.is_none() => {
+                format!("the provider {provider} has no {lack}; use another")
+            }
+            None if has_build => provider_lacks,
+            // Such a build leaves FI_HMEM out of some providers that have it otherwise.
+            None if ["tcp", "net", "sockets"].contains(&provider) => {
+                format!("{provider_lacks}; and {build_lacks}")
+            }
+            None => build_lacks,
+        }))
+    }
+
+    pub fn domain(&self) -> &fi_domain_attr {
+        // SAFETY: a description that the library returned has all its parts.
+        unsafe { &*(*self.raw).domain_attr }
+    }
+
+    pub fn needs(&self, mr_mode: u32) -> bool {
+        self.domain().mr_mode as u32 & mr_mode != 0
+    }
+
+    pub fn longest_message(&self) -> usize {
+        // SAFETY: as for `domain`.
+        unsafe { (*(*self.raw).ep_attr).max_msg_size }
+    }
+
+    /// The provider with its layers, and its device if that has another name.
+    pub fn describe(&self) -> String {
+        let text = |name: *const c_char| {
+            // SAFETY: as for `domain`; the names end in a zero.
+            (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_string_lossy())
+        };
+        // SAFETY: as for `domain`.
+        let provider = text(unsafe { (*(*self.raw).fabric_attr).prov_name }).unwrap_or_default();
+        match text(self.domain().name).filter(|device| *device != provider) {
+            Some(device) => format!("{provider} on {device}"),
+            None => provider.into(),
+        }
+    }
+}
+
+impl Drop for Info {
+    fn drop(&mut self) {
+        // SAFETY: the list is the library's, or null.
+        unsafe { (self.library.freeinfo)(self.raw) };
+    }
+}

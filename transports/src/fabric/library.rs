@@ -1,0 +1,123 @@
+//! The loaded library. Its symbols are taken in the versions that go with 1.17's structures.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::null_mut;
+
+use bench_core::{Error, Result};
+
+use super::sys::*;
+use crate::loader;
+
+pub const API_VERSION: u32 = FI_MAJOR_VERSION << 16 | FI_MINOR_VERSION;
+
+/// Calls a function of an object's table, as the header's inline functions do.
+macro_rules! invoke {
+    ($object:expr, $($table:ident).+ => $function:ident($($argument:expr),* $(,)?)) => {
+        match (*(*$object).$($table).+).$function {
+            Some(function) => function($($argument),*) as isize,
+            None => -($crate::fabric::sys::FI_ENOSYS as isize),
+        }
+    };
+}
+pub(super) use invoke;
+
+type GetInfo = unsafe extern "C" fn(
+    u32,
+    *const c_char,
+    *const c_char,
+    u64,
+    *const fi_info,
+    *mut *mut fi_info,
+) -> c_int;
+
+/// It is never unloaded.
+pub struct Library {
+    pub getinfo: GetInfo,
+    pub dupinfo: unsafe extern "C" fn(*const fi_info) -> *mut fi_info,
+    pub freeinfo: unsafe extern "C" fn(*mut fi_info),
+    pub fabric:
+        unsafe extern "C" fn(*mut fi_fabric_attr, *mut *mut fid_fabric, *mut c_void) -> c_int,
+    strerror: unsafe extern "C" fn(c_int) -> *const c_char,
+    getparams: unsafe extern "C" fn(*mut *mut fi_param, *mut c_int) -> c_int,
+    freeparams: unsafe extern "C" fn(*mut fi_param),
+    pub about: String,
+}
+
+impl Library {
+    pub fn open(path: Option<&str>) -> Result<&'static Self> {
+        let name = path.unwrap_or("libfabric.so.1");
+        let remedy =
+            "install libfabric (Debian: libfabric1), or name it with `--option library=PATH`";
+        let handle = libloading::os::unix::Library::from(loader::open(name, remedy)?).into_raw();
+        macro_rules! symbol {
+            ($symbol:literal, $version:literal) => {{
+                // SAFETY: the handle is open, and the names end in a zero.
+                let address = unsafe { libc::dlvsym(handle, $symbol.as_ptr(), $version.as_ptr()) };
+                if address.is_null() {
+                    return Err(Error::unsupported(format!(
+                        "{name} is not libfabric: it has no {:?}",
+                        $symbol
+                    )));
+                }
+                // SAFETY: in that version the function has the type that it is given here.
+                #[allow(clippy::missing_transmute_annotations, reason = "the field has the type")]
+                unsafe {
+                    std::mem::transmute(address)
+                }
+            }};
+        }
+        let version: unsafe extern "C" fn() -> u32 = symbol!(c"fi_version", c"FABRIC_1.0");
+        let file = loader::file_of(version as *const c_void);
+        // SAFETY: it takes no arguments.
+        let version = unsafe { version() };
+        let about = format!(
+            "libfabric {}.{} at {}",
+            version >> 16,
+            version & 0xffff,
+            file.as_deref().unwrap_or(name)
+        );
+        if version < API_VERSION {
+            return Err(Error::unsupported(format!(
+                "{about} is too old; putget needs 1.17 or later"
+            )));
+        }
+        Ok(Box::leak(Box::new(Self {
+            getinfo: symbol!(c"fi_getinfo", c"FABRIC_1.3"),
+            dupinfo: symbol!(c"fi_dupinfo", c"FABRIC_1.3"),
+            freeinfo: symbol!(c"fi_freeinfo", c"FABRIC_1.3"),
+            fabric: symbol!(c"fi_fabric", c"FABRIC_1.1"),
+            strerror: symbol!(c"fi_strerror", c"FABRIC_1.0"),
+            getparams: symbol!(c"fi_getparams", c"FABRIC_1.0"),
+            freeparams: symbol!(c"fi_freeparams", c"FABRIC_1.0"),
+            about,
+        })))
+    }
+
+    /// Only a build with CUDA defines CUDA's settings.
+    pub fn has_cuda(&self) -> bool {
+        let (mut list, mut count) = (null_mut(), 0);
+        // SAFETY: the library returns `count` entries with names, which are freed after use.
+        unsafe {
+            if (self.getparams)(&mut list, &mut count) != 0 || list.is_null() {
+                return false;
+            }
+            let mut names =
+                (0..count as usize).map(|index| CStr::from_ptr((*list.add(index)).name));
+            let found = names.any(|name| name == c"FI_HMEM_CUDA_USE_GDRCOPY");
+            (self.freeparams)(list);
+            found
+        }
+    }
+
+    #[inline(always)]
+    pub fn check(&self, status: isize, tried: &str) -> Result<()> {
+        if status < 0 { Err(self.failure(status, tried)) } else { Ok(()) }
+    }
+
+    #[cold]
+    pub fn failure(&self, status: isize, tried: &str) -> Error {
+        // SAFETY: the library answers any number with a string that outlives this call.
+        let text = unsafe { CStr::from_ptr((self.strerror)(status.unsigned_abs() as c_int)) };
+        Error::failed(format!("{tried}: {} ({status})", text.to_string_lossy()))
+    }
+}

@@ -1,0 +1,424 @@
+//! Operations as prebuilt messages. Signals are one-byte tagged messages.
+
+use std::ffi::c_void;
+
+use bench_core::backend::Setup;
+use bench_core::buffer::{Buffer, Request};
+use bench_core::case::Op;
+use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
+use bench_core::memory::{Kind, Memory, Pair};
+use bench_core::{Error, Peer, Result};
+
+use super::endpoint::{Access, Endpoint};
+use super::info::Info;
+use super::library::{Library, invoke};
+use super::sys::*;
+use crate::memory::{self, Sharing};
+
+const DATA_TAG: u64 = 1;
+const SIGNAL_TAG: u64 = 2;
+const SIGNAL_DEPTH: usize = 32;
+
+/// Offsets in the registered scratch buffer: an atomic's two inputs, each signal's number, and the
+/// places where signals land.
+const OPERAND: usize = 0;
+const COMPARE: usize = 8;
+const SIGNAL_NUMBERS: usize = 16;
+const SIGNAL_CELLS: usize = SIGNAL_NUMBERS + Signal::COUNT;
+
+#[derive(Clone, Copy)]
+enum Meaning {
+    Completes(Token),
+    Received(Token),
+    SignalSent(usize),
+    SignalCame(usize),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Call {
+    Write,
+    Read,
+    Send,
+    Receive,
+    Atomic,
+}
+
+/// An operation's context and everything that its message points to, at a fixed address.
+#[repr(C)]
+struct Operation {
+    /// The provider's own, and so first.
+    context: fi_context2,
+    meaning: Meaning,
+    call: Call,
+    flags: u64,
+    /// Absent for an untagged message.
+    tag: Option<u64>,
+    local: iovec,
+    descriptor: *mut c_void,
+    remote: fi_rma_iov,
+}
+
+pub struct Slot(Action);
+
+enum Action {
+    Post(Box<Operation>),
+    Arrival,
+    Register(usize),
+}
+
+// SAFETY: the pointers lead to its link's buffers and regions, which move with it.
+unsafe impl Send for Slot {}
+
+pub struct FabricLink {
+    // The endpoint goes first: it refers to the operations and the buffers.
+    endpoint: Endpoint,
+    op: Op,
+    size: usize,
+    source: Memory,
+    on_device: bool,
+    data_tag: Option<u64>,
+    local: Pair<usize>,
+    access: Pair<Option<Access>>,
+    remote: Pair<(u64, u64)>,
+    scratch: (usize, Access),
+    signal_sends: Box<[Operation]>,
+    free_sends: Vec<usize>,
+    signal_receives: Box<[Operation]>,
+    unposted_receives: Vec<usize>,
+    signals: [u64; Signal::COUNT],
+    arrivals_taken: u64,
+    entries: [fi_cq_data_entry; 32],
+    buffers: (Pair<Option<Buffer>>, Buffer),
+}
+
+// SAFETY: the domain is this link's alone, and one thread uses it at a time.
+unsafe impl Send for FabricLink {}
+
+impl Operation {
+    fn new(call: Call, meaning: Meaning, address: usize, len: usize, access: Access) -> Self {
+        Self {
+            context: Default::default(),
+            meaning,
+            call,
+            flags: FI_COMPLETION.into(),
+            tag: Some(SIGNAL_TAG),
+            local: iovec { iov_base: address as *mut c_void, iov_len: len },
+            descriptor: access.descriptor,
+            remote: Default::default(),
+        }
+    }
+}
+
+impl FabricLink {
+    pub fn connect(library: &'static Library, setup: &Setup, peer: &mut Peer) -> Result<Self> {
+        let case = setup.case;
+        setup.buffers.enter()?;
+        let info = Info::find(library, setup, peer.address()?)?;
+        if setup.size() > info.longest_message() && case.op != Op::Register {
+            let (provider, most) = (info.describe(), info.longest_message());
+            return Err(Error::unsupported(format!(
+                "{provider} carries up to {most} bytes; lower `size`"
+            )));
+        }
+        let request = Request {
+            memory: Memory::of(Kind::Host),
+            len: SIGNAL_CELLS + SIGNAL_DEPTH,
+            numa: None,
+        };
+        let scratch = memory::allocate(request, Sharing::Private)?;
+        scratch.write(SIGNAL_NUMBERS, &(0..Signal::COUNT as u8).collect::<Vec<_>>())?;
+
+        let mut endpoint = Endpoint::open(library, info, 2 * (setup.depth() + SIGNAL_DEPTH))?;
+        let mut expose =
+            |buffer: &Buffer| endpoint.expose(buffer.address(), buffer.len(), buffer.memory());
+        let (base, own) = (scratch.address(), expose(&scratch)?);
+        // A buffer that is registered already would answer `register` from a cache.
+        let access = if case.op == Op::Register {
+            Pair::default()
+        } else {
+            setup.buffers.try_map(expose)?
+        };
+        endpoint.meet(peer)?;
+
+        let [source, destination] =
+            access.both().map(|access| access.map_or((0, 0), |a| (a.base, a.key)));
+        let send = |index| Operation::new(Call::Send, Meaning::SignalSent(index), 0, 1, own);
+        let receive = |index| {
+            Operation::new(
+                Call::Receive,
+                Meaning::SignalCame(index),
+                base + SIGNAL_CELLS + index,
+                1,
+                own,
+            )
+        };
+        Ok(Self {
+            op: case.op,
+            size: setup.size(),
+            source: case.memory.source,
+            on_device: case.memory.on_device(),
+            data_tag: (setup.option("messages") != Some("untagged")).then_some(DATA_TAG),
+            local: setup.addresses(),
+            access,
+            remote: peer.exchange(&Pair { source, destination })?,
+            scratch: (base, own),
+            signal_sends: (0..SIGNAL_DEPTH).map(send).collect(),
+            free_sends: (0..SIGNAL_DEPTH).collect(),
+            signal_receives: (0..SIGNAL_DEPTH).map(receive).collect(),
+            unposted_receives: (0..SIGNAL_DEPTH).collect(),
+            signals: [0; Signal::COUNT],
+            arrivals_taken: 0,
+            entries: [Default::default(); 32],
+            buffers: (setup.buffers.clone(), scratch),
+            endpoint,
+        })
+    }
+
+    /// # Safety
+    /// The operation and its memory stay where they are until it has completed.
+    #[inline(always)]
+    unsafe fn start(&self, operation: *mut Operation) -> Result<Posted> {
+        let (ep, addr, context) =
+            (self.endpoint.ep.0, self.endpoint.peer, operation.cast::<c_void>());
+        // SAFETY: the caller's promise. The provider reads the message before it returns.
+        let (status, tried) = unsafe {
+            let Operation { call, flags, tag, .. } = *operation;
+            let (msg_iov, desc) = (&raw const (*operation).local, &raw mut (*operation).descriptor);
+            let rma_iov = &raw const (*operation).remote;
+            let rma = || fi_msg_rma {
+                msg_iov,
+                desc,
+                iov_count: 1,
+                addr,
+                rma_iov,
+                rma_iov_count: 1,
+                context,
+                data: 0,
+            };
+            let plain = || fi_msg { msg_iov, desc, iov_count: 1, addr, context, data: 0 };
+            let tagged = |tag| fi_msg_tagged {
+                msg_iov,
+                desc,
+                iov_count: 1,
+                addr,
+                tag,
+                ignore: 0,
+                context,
+                data: 0,
+            };
+            match (call, tag) {
+                (Call::Write, _) => {
+                    (invoke!(ep, rma => writemsg(ep, &rma(), flags)), "fi_writemsg")
+                }
+                (Call::Read, _) => (invoke!(ep, rma => readmsg(ep, &rma(), flags)), "fi_readmsg"),
+                (Call::Send, Some(tag)) => {
+                    (invoke!(ep, tagged => sendmsg(ep, &tagged(tag), flags)), "fi_tsendmsg")
+                }
+                (Call::Receive, Some(tag)) => {
+                    (invoke!(ep, tagged => recvmsg(ep, &tagged(tag), flags)), "fi_trecvmsg")
+                }
+                (Call::Send, None) => {
+                    (invoke!(ep, msg => sendmsg(ep, &plain(), flags)), "fi_sendmsg")
+                }
+                (Call::Receive, None) => {
+                    (invoke!(ep, msg => recvmsg(ep, &plain(), flags)), "fi_recvmsg")
+                }
+                (Call::Atomic, _) => (self.start_atomic(operation), "fi_atomicmsg"),
+            }
+        };
+        if status == -(FI_EAGAIN as isize) {
+            return Ok(Posted::Busy);
+        }
+        self.endpoint.library.check(status, tried).map(|()| Posted::Pending)
+    }
+
+    /// # Safety
+    /// As for `start`.
+    #[inline(always)]
+    unsafe fn start_atomic(&self, operation: *mut Operation) -> isize {
+        let (ep, (base, own)) = (self.endpoint.ep.0, self.scratch);
+        let word = |address: usize| fi_ioc { addr: address as *mut c_void, count: 1 };
+        // SAFETY: the caller's promise; the link keeps the scratch buffer.
+        unsafe {
+            let Operation { flags, local, remote, mut descriptor, .. } = *operation;
+            let (operand, compare, mut result) =
+                (word(base + OPERAND), word(base + COMPARE), word(local.iov_base as usize));
+            let (target, mut input) =
+                (fi_rma_ioc { addr: remote.addr, count: 1, key: remote.key }, own.descriptor);
+            let message = fi_msg_atomic {
+                msg_iov: &operand,
+                desc: &mut input,
+                iov_count: 1,
+                addr: self.endpoint.peer,
+                rma_iov: &target,
+                rma_iov_count: 1,
+                datatype: if self.size == 4 { FI_UINT32 } else { FI_UINT64 },
+                op: match self.op {
+                    Op::Swap => FI_ATOMIC_WRITE,
+                    Op::CompareSwap => FI_CSWAP,
+                    _ => FI_SUM,
+                },
+                context: operation.cast(),
+                data: 0,
+            };
+            match self.op {
+                Op::Add => invoke!(ep, atomic => writemsg(ep, &message, flags)),
+                Op::CompareSwap => {
+                    invoke!(ep, atomic => compwritemsg(ep, &message, &compare, message.desc, 1, &mut result, &mut descriptor, 1, flags))
+                }
+                _ => {
+                    invoke!(ep, atomic => readwritemsg(ep, &message, &mut result, &mut descriptor, 1, flags))
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn note(&mut self, entry: fi_cq_data_entry, completed: &mut impl FnMut(Token)) -> Result<()> {
+        // Providers differ in which of these they set for an announced put. Some also copy the
+        // second to the writer's own completion, which has the third.
+        let flagged = |flags: u32| entry.flags & u64::from(flags) != 0;
+        if flagged(FI_REMOTE_WRITE) || flagged(FI_REMOTE_CQ_DATA) && !flagged(FI_WRITE) {
+            self.signals[Signal::Arrived as usize] += 1;
+            return Ok(());
+        }
+        let operation = entry.op_context.cast::<Operation>();
+        if operation.is_null() {
+            return Err(Error::failed(format!(
+                "a completion with the flags {:#x} has no context",
+                entry.flags
+            )));
+        }
+        // SAFETY: the context is that of an operation which this link started.
+        match unsafe { (*operation).meaning } {
+            Meaning::Received(_) if entry.len != self.size => {
+                return Err(Error::corrupt(format!("a message came with {} bytes", entry.len)));
+            }
+            Meaning::Completes(token) | Meaning::Received(token) => completed(token),
+            Meaning::SignalSent(index) => self.free_sends.push(index),
+            Meaning::SignalCame(index) => {
+                // SAFETY: the cell is in the scratch buffer, and its receive has completed.
+                let signal = unsafe {
+                    ((self.scratch.0 + SIGNAL_CELLS + index) as *const u8).read_volatile()
+                };
+                let count = self.signals.get_mut(usize::from(signal));
+                *count.ok_or_else(|| Error::failed(format!("the bad signal {signal} came")))? += 1;
+                self.unposted_receives.push(index);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Link for FabricLink {
+    type Slot = Slot;
+
+    fn prepare(&mut self, work: Work, token: Token) -> Result<Slot> {
+        let (call, flags, at) = match work {
+            // The other side's completion queue tells it, once the data is there.
+            Work::Put { at, announce: true } => (Call::Write, FI_REMOTE_CQ_DATA, at),
+            Work::Put { at, .. } => (Call::Write, FI_DELIVERY_COMPLETE, at),
+            Work::Get { at } => (Call::Read, 0, at),
+            Work::Send { at } => (Call::Send, 0, at),
+            Work::Receive { at } => (Call::Receive, 0, at),
+            Work::Atomic { at, operand, compare } => {
+                self.buffers.1.write(OPERAND, &operand.to_le_bytes())?;
+                self.buffers.1.write(COMPARE, &compare.to_le_bytes())?;
+                (Call::Atomic, FI_DELIVERY_COMPLETE, at)
+            }
+            Work::Arrival { .. } => return Ok(Slot(Action::Arrival)),
+            Work::Register { at } => return Ok(Slot(Action::Register(self.local.source + at))),
+            Work::Flush => return Err(crate::unexpected(work)),
+        };
+        let (address, access, (base, key)) = match call {
+            Call::Read | Call::Receive => {
+                (self.local.destination, self.access.destination, self.remote.source)
+            }
+            _ => (self.local.source, self.access.source, self.remote.destination),
+        };
+        let meaning = if call == Call::Receive {
+            Meaning::Received(token)
+        } else {
+            Meaning::Completes(token)
+        };
+        let access = access.ok_or_else(|| crate::unexpected(work))?;
+        Ok(Slot(Action::Post(Box::new(Operation {
+            flags: (FI_COMPLETION | flags).into(),
+            tag: self.data_tag,
+            remote: fi_rma_iov { addr: base + at as u64, len: self.size, key },
+            ..Operation::new(call, meaning, address + at, self.size, access)
+        }))))
+    }
+
+    #[inline(always)]
+    fn post(&mut self, Slot(action): &mut Slot, _more: bool) -> Result<Posted> {
+        match action {
+            // SAFETY: the slot is boxed and outlives the link, which keeps the buffers.
+            Action::Post(operation) => unsafe { self.start(&raw mut **operation) },
+            Action::Arrival if self.arrivals_taken == self.signals(Signal::Arrived) => {
+                Ok(Posted::Busy)
+            }
+            Action::Arrival => {
+                self.arrivals_taken += 1;
+                Ok(Posted::Done)
+            }
+            Action::Register(address) => {
+                let closed = self.endpoint.register(*address, self.size, self.source)?.close();
+                self.endpoint.library.check(closed, "fi_close").map(|()| Posted::Done)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, mut completed: impl FnMut(Token)) -> Result<()> {
+        while let Some(&index) = self.unposted_receives.last() {
+            let operation = &raw mut self.signal_receives[index];
+            // SAFETY: the operation and its cell outlive the endpoint.
+            if unsafe { self.start(operation) }? == Posted::Busy {
+                break;
+            }
+            self.unposted_receives.pop();
+        }
+        let count = self.endpoint.read(&mut self.entries)?;
+        (0..count).try_for_each(|index| self.note(self.entries[index], &mut completed))
+    }
+
+    fn signal(&mut self, signal: Signal) -> Result<bool> {
+        let Some(&index) = self.free_sends.last() else { return Ok(false) };
+        self.signal_sends[index].local.iov_base =
+            (self.scratch.0 + SIGNAL_NUMBERS + signal as usize) as *mut c_void;
+        let operation = &raw mut self.signal_sends[index];
+        // SAFETY: the operation and the number outlive the endpoint.
+        let posted = unsafe { self.start(operation) }?;
+        Ok(posted != Posted::Busy && self.free_sends.pop().is_some())
+    }
+
+    #[inline(always)]
+    fn signals(&self, signal: Signal) -> u64 {
+        self.signals[signal as usize]
+    }
+
+    fn completion(&self) -> Completion {
+        // Writes and atomics ask for delivery completion.
+        if self.op == Op::Send { Completion::Local } else { Completion::Remote }
+    }
+
+    fn path(&mut self, _: &mut Peer) -> Result<String> {
+        let operation = match self.op {
+            Op::Put => "write",
+            Op::Get => "read",
+            Op::Rendezvous => "RMA",
+            Op::Register => "fi_mr_regattr and fi_close",
+            Op::Send if self.data_tag.is_some() => "tagged message",
+            Op::Send => "untagged message",
+            _ => "atomic",
+        };
+        let device =
+            if self.on_device { ", FI_HMEM (whether it is staged is unknown)" } else { "" };
+        Ok(format!("{operation} over {}{device}", self.endpoint.info.describe()))
+    }
+
+    fn enter(&mut self) -> Result<()> {
+        self.buffers.0.enter()
+    }
+}

@@ -1,0 +1,89 @@
+//! libfabric, over reliable unconnected endpoints of any provider.
+
+mod endpoint;
+mod info;
+mod library;
+mod link;
+#[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks, reason = "made by ci/generate")]
+mod sys;
+
+use bench_core::backend::{Backend, Descriptor, Device, OptionSpec, Setup, Values};
+use bench_core::buffer::{Buffer, Request};
+use bench_core::case::{Case, Op};
+use bench_core::memory::Memory;
+use bench_core::{Connection, Peer, Result};
+
+use crate::memory::{self, Sharing};
+use crate::rendezvous::{self, Scheme};
+use library::Library;
+
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    name: "fabric",
+    summary: "libfabric 1.17 or later",
+    ops: &[
+        Op::Put,
+        Op::Get,
+        Op::Send,
+        Op::Rendezvous,
+        Op::Add,
+        Op::FetchAdd,
+        Op::Swap,
+        Op::CompareSwap,
+        Op::Register,
+    ],
+    options: &[
+        OptionSpec {
+            name: "library",
+            help: "the libfabric.so to load; by default the system's libfabric.so.1",
+            values: Values::Text,
+            per_side: true,
+        },
+        OptionSpec {
+            name: "provider",
+            help: "shm (the default), tcp, verbs, or any other that fi_info lists",
+            values: Values::Text,
+            per_side: false,
+        },
+        OptionSpec {
+            name: "device",
+            help: "the provider's domain, such as mlx5_0",
+            values: Values::Text,
+            per_side: true,
+        },
+        OptionSpec {
+            name: "messages",
+            help: "the calls that send uses",
+            values: Values::OneOf(&["tagged", "untagged"]),
+            per_side: false,
+        },
+        rendezvous::OPTION,
+    ],
+    default_memory: |_| "host",
+    by_default: true,
+    objection: |_| None,
+    open: |options| {
+        Ok(Box::new(Fabric(Library::open(options.get("library").map(String::as_str))?)))
+    },
+};
+
+struct Fabric(&'static Library);
+
+impl Backend for Fabric {
+    fn about(&self) -> Result<String> {
+        Ok(self.0.about.clone())
+    }
+
+    fn device(&mut self, memory: Memory) -> Result<Option<Device>> {
+        memory::device(memory)
+    }
+
+    fn allocate(&mut self, _: &Case, request: Request) -> Result<Buffer> {
+        memory::allocate(request, Sharing::Private)
+    }
+
+    fn connect(&mut self, setup: &Setup, peer: &mut Peer) -> Result<Connection> {
+        let case = setup.case;
+        let scheme = (case.op == Op::Rendezvous).then(|| Scheme::chosen(case, Scheme::Pull));
+        rendezvous::connect(link::FabricLink::connect(self.0, setup, peer)?, scheme, setup)
+    }
+}

@@ -1,0 +1,59 @@
+//! What a network card needs in order to reach a GPU's memory.
+
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use bench_core::{Error, Result};
+use cudarc::driver::sys::{
+    CUdevice_attribute as Attribute, CUflushGPUDirectRDMAWritesScope as Scope,
+    CUflushGPUDirectRDMAWritesTarget as Target, CUmemRangeHandleType, CUpointer_attribute,
+};
+
+use super::{Gpu, call};
+
+impl Gpu {
+    /// A dma-buf of the pages that hold a range, and the range's offset in it.
+    pub fn export_dmabuf(&self, address: usize, len: usize) -> Result<(OwnedFd, u64)> {
+        if self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0 {
+            return Err(Error::failed("the GPU's driver cannot export a dma-buf"));
+        }
+        let page = rustix::param::page_size();
+        let offset = address % page;
+        let (start, len) = ((address - offset) as u64, (offset + len).next_multiple_of(page));
+        let kind = CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
+        let mut descriptor = -1;
+        self.enter()?;
+        // SAFETY: the driver validates the range, and answers with a descriptor that is ours.
+        unsafe {
+            call!(cuMemGetHandleForAddressRange(
+                (&raw mut descriptor).cast(),
+                start,
+                len,
+                kind,
+                0
+            ))?;
+            Ok((OwnedFd::from_raw_fd(descriptor), offset as u64))
+        }
+    }
+
+    /// Makes the driver's own copies to an allocation synchronous, as peer memory requires.
+    pub fn prepare_for_peers(&self, address: usize) -> Result<()> {
+        let (on, attribute) = (1u32, CUpointer_attribute::CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+        self.enter()?;
+        // SAFETY: the driver validates the address, and reads one integer.
+        unsafe { call!(cuPointerSetAttribute((&raw const on).cast(), attribute, address as u64)) }
+    }
+
+    /// Makes what a network card wrote visible to this GPU's kernels. Also makes the GPU current.
+    pub fn flush_remote_writes(&self) -> Result<()> {
+        const FLUSH_FROM_HOST: i32 = 1;
+        self.enter()?;
+        let options = Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS;
+        if self.attribute(options) & FLUSH_FROM_HOST == 0 {
+            return Ok(());
+        }
+        let target = Target::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX;
+        let scope = Scope::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER;
+        // SAFETY: the driver has said that it has this call.
+        unsafe { call!(cuFlushGPUDirectRDMAWrites(target, scope)) }
+    }
+}

@@ -1,0 +1,230 @@
+//! The loaded library, and one class with its context, peer and handles.
+
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::null_mut;
+
+use bench_core::backend::Setup;
+use bench_core::memory::Memory;
+use bench_core::{Context, Error, Peer, Result};
+
+use super::DEFAULT_PROTOCOL;
+use super::sys::*;
+use crate::loader;
+
+const VERSION: (u32, u32) = (2, 4);
+
+/// Calls a function that returns a status. An error names it.
+macro_rules! call {
+    ($library:expr, $function:ident($($argument:expr),* $(,)?)) => {
+        $library.check(($library.api.$function)($($argument),*), stringify!($function))
+    };
+}
+pub(super) use call;
+
+/// It is never unloaded.
+pub struct Library {
+    pub api: Api,
+    pub about: String,
+}
+
+impl Library {
+    pub fn open(path: Option<&str>) -> Result<&'static Self> {
+        // Mercury gives the reason for a failure only in these logs, which are off by default.
+        loader::default_variables(&[
+            ("HG_LOG_LEVEL", "warning"),
+            ("HG_LOG_SUBSYS", "hg,na,libfabric"),
+        ]);
+        let name = path.unwrap_or("libmercury.so.2");
+        let library = Box::leak(Box::new(loader::open(
+            name,
+            "name Mercury's library with `--option library=PATH`",
+        )?));
+        // SAFETY: a library with all of Mercury's functions is taken for Mercury.
+        let api = unsafe { Api::load(library) }
+            .map_err(|error| loader::unfit(name, "library of Mercury 2.4", &error))?;
+        let (mut major, mut minor, mut patch) = (0, 0, 0);
+        // SAFETY: the outputs are live integers.
+        unsafe { (api.HG_Version_get)(&mut major, &mut minor, &mut patch) };
+        let file = loader::file_of(api.HG_Version_get as *const c_void);
+        let about =
+            format!("Mercury {major}.{minor}.{patch} at {}", file.as_deref().unwrap_or(name));
+        if (major, minor) < VERSION {
+            return Err(Error::unsupported(format!(
+                "{about} is too old; putget needs 2.4 or later"
+            )));
+        }
+        Ok(Box::leak(Box::new(Self { api, about })))
+    }
+
+    #[inline(always)]
+    pub fn check(&self, status: Status, tried: &str) -> Result<()> {
+        if status == HG_SUCCESS { Ok(()) } else { Err(self.failure(status, tried)) }
+    }
+
+    #[cold]
+    fn failure(&self, status: Status, tried: &str) -> Error {
+        // SAFETY: the status came from the library, which answers with a static string.
+        let name = unsafe { CStr::from_ptr((self.api.HG_Error_to_string)(status)) };
+        Error::failed(format!("{tried}: {}", name.to_string_lossy()))
+    }
+}
+
+pub struct Class {
+    pub library: &'static Library,
+    pub class: Handle,
+    pub context: Handle,
+    pub peer: Handle,
+    /// As Mercury names it in its own address.
+    pub protocol: String,
+    /// Freed with the class.
+    handles: Vec<Handle>,
+    bulks: Vec<Handle>,
+}
+
+/// The protocols over IP listen where the other side already reaches this one.
+fn listen_address(protocol: &str, peer: &Peer) -> Result<String> {
+    let protocol = if protocol == "ucx" { "ucx+all" } else { protocol };
+    let over_ip = ["ofi+tcp", "ofi+sockets", "ucx+"].iter().any(|name| protocol.starts_with(name));
+    Ok(if over_ip && !protocol.contains("://") {
+        format!("{protocol}://{}", peer.address()?)
+    } else {
+        protocol.into()
+    })
+}
+
+impl Class {
+    pub fn open(library: &'static Library, setup: &Setup, peer: &Peer) -> Result<Self> {
+        let address = listen_address(setup.option("protocol").unwrap_or(DEFAULT_PROTOCOL), peer)?;
+        let name = CString::new(address.as_str()).context("reading the protocol")?;
+        let on_device = setup.case.memory.on_device();
+        let mut options = hg_init_info::default();
+        // Without busy polling, Mercury stalls on some versions of libfabric.
+        options.na_init_info.progress_mode = NA_NO_BLOCK;
+        options.na_init_info.max_contexts = 1;
+        options.na_init_info.request_mem_device = on_device;
+        // Otherwise a small buffer travels inside the RPC: that is no rendezvous, and the server's
+        // CPU then copies it to the destination, which crashes if that is on a GPU.
+        options.no_bulk_eager = true;
+        // SAFETY: the pointers are live, and the options are at least as long as that version's.
+        let class = unsafe {
+            (library.api.HG_Init_opt2)(name.as_ptr(), 1, VERSION.0 << 16 | VERSION.1, &options)
+        };
+        if class.is_null() {
+            let wish = if on_device { " for device memory" } else { "" };
+            return Err(Error::unsupported(format!(
+                "{} cannot start {address}{wish}; `hg_info` lists the protocols that it has here",
+                library.about
+            )));
+        }
+        let (context, peer, handles, bulks) = (null_mut(), null_mut(), Vec::new(), Vec::new());
+        Ok(Self { library, class, context, peer, protocol: String::new(), handles, bulks })
+    }
+
+    /// Starts to listen, and finds the other side. RPCs are registered before this.
+    pub fn meet(&mut self, peer: &mut Peer) -> Result<()> {
+        let (library, class) = (self.library, self.class);
+        let (mut own, mut text, mut len) = (null_mut(), [0u8; 1024], 1023);
+        // SAFETY: the outputs are live, the text is as long as Mercury is told, and `own` is freed once.
+        unsafe {
+            self.context = (library.api.HG_Context_create)(class);
+            if self.context.is_null() {
+                return Err(Error::failed("HG_Context_create failed"));
+            }
+            call!(library, HG_Addr_self(class, &mut own))?;
+            let written =
+                call!(library, HG_Addr_to_string(class, text.as_mut_ptr().cast(), &mut len, own));
+            call!(library, HG_Addr_free(class, own)).and(written)?;
+        }
+        let mine = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_owned();
+        self.protocol = mine.to_string_lossy().split("://").next().unwrap_or_default().into();
+        let theirs: CString = peer.exchange(&mine)?;
+        // SAFETY: the name ends in a zero, and the output is live.
+        unsafe { call!(library, HG_Addr_lookup2(class, theirs.as_ptr(), &mut self.peer)) }
+    }
+
+    /// A handle for calling the other side, again and again.
+    pub fn handle(&mut self, rpc: u64) -> Result<Handle> {
+        let mut handle = null_mut();
+        // SAFETY: the context and the address are live.
+        unsafe { call!(self.library, HG_Create(self.context, self.peer, rpc, &mut handle)) }?;
+        self.handles.push(handle);
+        Ok(handle)
+    }
+
+    /// The caller frees the bulk handle, and keeps the range mapped until then.
+    pub fn register(&self, address: usize, len: usize, memory: Memory) -> Result<Handle> {
+        let mem_type = if memory.on_device() { HG_MEM_TYPE_CUDA } else { HG_MEM_TYPE_HOST };
+        let attributes = hg_bulk_attr { mem_type, device: memory.device.into() };
+        let (mut start, len, mut bulk) = (address as *mut c_void, len as u64, null_mut());
+        let create = self.library.api.HG_Bulk_create_attr;
+        // SAFETY: the pointers are live. Registering neither reads nor writes the range.
+        let status = unsafe {
+            create(self.class, 1, &mut start, &len, HG_BULK_READWRITE, &attributes, &mut bulk)
+        };
+        self.library.check(status, "HG_Bulk_create_attr").map(|()| bulk).map_err(|error| {
+            match status {
+                _ if !memory.on_device() => error,
+                HG_PROTONOSUPPORT => Error::unsupported(format!(
+                "{error}: the library under Mercury was built without CUDA, or could not start it; \
+                 put one that has CUDA on LD_LIBRARY_PATH"
+            )),
+            HG_OPNOTSUPPORTED => Error::unsupported(format!(
+                    "{error}: {} cannot move device memory; use protocol ofi+shm, ofi+verbs or ucx",
+                    self.protocol
+                )),
+                _ => Error::failed(format!(
+                    "{error}; the libfabric or UCX under Mercury must be built with CUDA"
+                )),
+            }
+        })
+    }
+
+    /// Registers a range for as long as the class lives.
+    pub fn expose(&mut self, address: usize, len: usize, memory: Memory) -> Result<Handle> {
+        self.register(address, len, memory).inspect(|&bulk| self.bulks.push(bulk))
+    }
+
+    /// Swaps a bulk handle, if this side has one, for the other side's.
+    pub fn exchange(&mut self, mine: Option<Handle>, peer: &mut Peer) -> Result<Option<Handle>> {
+        let library = self.library;
+        // SAFETY: the handle is live, and the bytes are as many as Mercury asked for.
+        let pack = |bulk| unsafe {
+            let mut bytes = vec![0u8; (library.api.HG_Bulk_get_serialize_size)(bulk, 0) as usize];
+            call!(
+                library,
+                HG_Bulk_serialize(bytes.as_mut_ptr().cast(), bytes.len() as u64, 0, bulk)
+            )
+            .map(|()| bytes)
+        };
+        let Some(bytes) = peer.exchange(&mine.map(pack).transpose()?)? else { return Ok(None) };
+        let mut bulk = null_mut();
+        // SAFETY: the bytes are what the other side's Mercury packed.
+        unsafe {
+            call!(
+                library,
+                HG_Bulk_deserialize(
+                    self.class,
+                    &mut bulk,
+                    bytes.as_ptr().cast(),
+                    bytes.len() as u64
+                )
+            )
+        }?;
+        self.bulks.push(bulk);
+        Ok(Some(bulk))
+    }
+}
+
+impl Drop for Class {
+    fn drop(&mut self) {
+        let api = &self.library.api;
+        // SAFETY: each object is live if it is not null, and goes before what it was made from.
+        unsafe {
+            self.handles.iter().for_each(|&handle| _ = (api.HG_Destroy)(handle));
+            self.bulks.iter().for_each(|&bulk| _ = (api.HG_Bulk_free)(bulk));
+            (!self.peer.is_null()).then(|| (api.HG_Addr_free)(self.class, self.peer));
+            (!self.context.is_null()).then(|| (api.HG_Context_destroy)(self.context));
+            (api.HG_Finalize)(self.class);
+        }
+    }
+}

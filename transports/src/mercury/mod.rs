@@ -1,0 +1,80 @@
+//! Mercury: RPCs, and the bulk transfers that Margo and Thallium build on.
+
+mod class;
+mod link;
+mod request;
+mod sys;
+
+use bench_core::backend::{Backend, Descriptor, Device, OptionSpec, Setup, Values};
+use bench_core::buffer::{Buffer, Request};
+use bench_core::case::{Case, Op};
+use bench_core::memory::Memory;
+use bench_core::{Connection, Peer, Result};
+
+use crate::memory::{self, Sharing};
+use crate::rendezvous;
+use class::Library;
+
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    name: "mercury",
+    summary: "Mercury 2.4 or later: RPCs and bulk transfers",
+    ops: &[Op::Put, Op::Get, Op::Rendezvous, Op::Rpc, Op::Register],
+    options: &[
+        OptionSpec {
+            name: "library",
+            help: "the libmercury.so to load; by default the system's libmercury.so.2",
+            values: Values::Text,
+            per_side: true,
+        },
+        OptionSpec {
+            name: "protocol",
+            help: "na+sm (the default), ofi+tcp, ofi+shm, ofi+verbs, ucx, or a whole address",
+            values: Values::Text,
+            per_side: true,
+        },
+        rendezvous::OPTION,
+    ],
+    default_memory: |_| "host",
+    by_default: true,
+    objection,
+    open: |options| {
+        Ok(Box::new(Mercury(Library::open(options.get("library").map(String::as_str))?)))
+    },
+};
+
+const DEFAULT_PROTOCOL: &str = "na+sm";
+
+fn objection(case: &Case) -> Option<String> {
+    let protocol = case.option("protocol").unwrap_or(DEFAULT_PROTOCOL);
+    let message = if !case.memory.on_device() {
+        return None;
+    } else if case.op == Op::Rpc {
+        "the CPU packs an RPC's arguments, so they cannot be in GPU memory; use op rendezvous"
+    } else if protocol.starts_with("na+sm") || protocol.starts_with("sm") {
+        "Mercury's na+sm copies with the CPU and cannot move GPU memory; use protocol=ofi+shm, \
+         ofi+verbs or ucx"
+    } else {
+        return None;
+    };
+    Some(message.into())
+}
+
+struct Mercury(&'static Library);
+
+impl Backend for Mercury {
+    fn about(&self) -> Result<String> {
+        Ok(self.0.about.clone())
+    }
+
+    fn device(&mut self, memory: Memory) -> Result<Option<Device>> {
+        memory::device(memory)
+    }
+
+    fn allocate(&mut self, _: &Case, request: Request) -> Result<Buffer> {
+        memory::allocate(request, Sharing::Private)
+    }
+
+    fn connect(&mut self, setup: &Setup, peer: &mut Peer) -> Result<Connection> {
+        Connection::new(link::MercuryLink::connect(self.0, setup, peer)?, setup)
+    }
+}

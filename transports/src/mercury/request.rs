@@ -1,0 +1,115 @@
+//! What an RPC carries, and how Mercury's callbacks reach the link.
+
+use std::cell::RefCell;
+use std::ffi::c_void;
+
+use super::class::Library;
+use super::sys::*;
+use crate::memory::copy;
+
+/// The RPCs. Each carries a number: the signal, or the offset of the row.
+pub const SIGNAL: u64 = 1;
+/// Carries the row itself.
+pub const PAYLOAD: u64 = 2;
+/// Carries a bulk handle, through which the server moves the row.
+pub const BULK: u64 = 3;
+
+/// Mercury runs a codec to encode, to decode and to free. Which of them is an inline call in its
+/// header, but the caller knows anyway.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Encode,
+    Decode,
+    Free,
+}
+
+#[derive(Clone, Copy)]
+pub struct Arguments {
+    pub library: &'static Library,
+    pub direction: Direction,
+    pub rpc: u64,
+    pub number: u64,
+    pub bulk: Handle,
+    /// For a payload: this side's buffer, its length, and a row's.
+    pub buffer: usize,
+    pub extent: usize,
+    pub size: usize,
+}
+
+impl Arguments {
+    /// # Safety
+    /// `address` is `len` bytes of live host memory.
+    unsafe fn bytes(&self, codec: Handle, address: usize, len: usize) -> Status {
+        let api = &self.library.api;
+        // SAFETY: the caller's promise; Mercury lends `len` bytes of the message.
+        unsafe {
+            let place = (api.hg_proc_save_ptr)(codec, len as u64);
+            match self.direction {
+                _ if place.is_null() => return HG_NOMEM,
+                Direction::Encode => copy(address, place as usize, len),
+                _ => copy(place as usize, address, len),
+            }
+            (api.hg_proc_restore_ptr)(codec, place, len as u64)
+        }
+    }
+}
+
+pub unsafe extern "C" fn code(codec: Handle, arguments: *mut c_void) -> Status {
+    // SAFETY: Mercury passes what the link gave it, and a payload's row is checked against its buffer.
+    unsafe {
+        let arguments = &mut *arguments.cast::<Arguments>();
+        let mut status = HG_SUCCESS;
+        if arguments.direction != Direction::Free {
+            let mut number = arguments.number;
+            status = arguments.bytes(codec, &raw mut number as usize, 8);
+            arguments.number = number;
+        }
+        let at = arguments.number as usize;
+        match arguments.rpc {
+            _ if status != HG_SUCCESS => status,
+            BULK => {
+                (arguments.library.api.hg_proc_hg_bulk_t)(codec, (&raw mut arguments.bulk).cast())
+            }
+            PAYLOAD if arguments.direction == Direction::Free => HG_SUCCESS,
+            PAYLOAD if at.saturating_add(arguments.size) > arguments.extent => HG_NOMEM,
+            PAYLOAD => arguments.bytes(codec, arguments.buffer + at, arguments.size),
+            _ => HG_SUCCESS,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Event {
+    /// An RPC has come.
+    Request(Handle),
+    /// What was started with this argument has ended so.
+    Ended(usize, Status),
+}
+
+/// The most callbacks that one `HG_Trigger` may run.
+pub const MOST_EVENTS: usize = 64;
+
+thread_local! {
+    /// Callbacks run inside `HG_Trigger` on the polling thread, and only leave their news here.
+    pub static EVENTS: RefCell<(usize, [Event; MOST_EVENTS])> =
+        const { RefCell::new((0, [Event::Ended(0, 0); MOST_EVENTS])) };
+}
+
+fn leave(event: Event) -> Status {
+    EVENTS.with_borrow_mut(|(count, events)| match events.get_mut(*count) {
+        Some(place) => {
+            (*place, *count) = (event, *count + 1);
+            HG_SUCCESS
+        }
+        None => HG_NOMEM,
+    })
+}
+
+pub unsafe extern "C" fn requested(handle: Handle) -> Status {
+    leave(Event::Request(handle))
+}
+
+pub unsafe extern "C" fn ended(info: *const hg_cb_info) -> Status {
+    // SAFETY: Mercury lends the description for the call.
+    leave(unsafe { Event::Ended((*info).arg as usize, (*info).ret) })
+}

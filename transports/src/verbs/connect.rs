@@ -1,0 +1,225 @@
+//! Creates queue pairs and brings them from RESET to RTS, with what the two sides tell each other.
+
+use std::sync::Arc;
+
+use bench_core::backend::Setup;
+use bench_core::case::Op;
+use bench_core::{Error, Peer, Result};
+use serde::{Deserialize, Serialize};
+
+use super::device::Port;
+use super::gids::{self, Gid};
+use super::options::Tuning;
+use super::queues::Queues;
+use super::status::created;
+use super::sys::*;
+
+pub const SIGNAL_DEPTH: usize = 128;
+pub const QKEY: u32 = 0x7067_7067;
+/// 67 ms for each try. With a seventh retry, Soft-RoCE never gives a dead peer up.
+pub const ACK_TIMEOUT: u8 = 14;
+pub const RETRIES: u8 = 6;
+/// The shortest wait, 10 us, and no limit.
+pub const RNR_TIMER: u8 = 1;
+pub const RNR_RETRIES: u8 = 7;
+
+/// What one side tells the other.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Card {
+    lid: u16,
+    pub gid: Gid,
+    pub mtu: ibv_mtu,
+    pub numbers: Vec<u32>,
+    /// How many reads and atomics it can serve at once.
+    pub responder_resources: u8,
+}
+
+/// Both sides' cards, and what follows from them.
+pub struct Route {
+    pub mine: Card,
+    pub theirs: Card,
+    pub mtu: ibv_mtu,
+    pub is_roce: bool,
+    /// How many reads and atomics this side may have outstanding.
+    pub initiator_depth: u8,
+}
+
+pub fn mtu_bytes(mtu: ibv_mtu) -> u32 {
+    128 << mtu
+}
+
+impl Route {
+    pub fn agree(queues: &Queues, tuning: &Tuning, peer: &mut Peer) -> Result<Self> {
+        let port = &queues.port;
+        let attributes = port.attributes()?;
+        let active = attributes.active_mtu;
+        let mtu = tuning.mtu.map_or(active, |bytes| (bytes / 128).ilog2());
+        if mtu > active {
+            return Err(Error::unsupported(format!(
+                "the MTU of {} is {}; ask for no more, or raise its interface's MTU",
+                port.name,
+                mtu_bytes(active)
+            )));
+        }
+        let mine = Card {
+            lid: attributes.lid,
+            gid: gids::choose(port, tuning.gid_index, peer)?,
+            mtu,
+            numbers: (0..queues.qps.len()).map(|qp| queues.number(qp)).collect(),
+            responder_resources: port.limits.max_qp_rd_atom.min(128) as u8,
+        };
+        let theirs = peer.exchange(&mine)?;
+        Ok(Self {
+            mtu: mtu.min(theirs.mtu),
+            is_roce: u32::from(attributes.link_layer) == IBV_LINK_LAYER_ETHERNET,
+            initiator_depth: port.limits.max_qp_init_rd_atom.min(theirs.responder_resources.into())
+                as u8,
+            mine,
+            theirs,
+        })
+    }
+
+    fn address(&self, queues: &Queues, tuning: &Tuning) -> ibv_ah_attr {
+        let grh = ibv_global_route {
+            dgid: ibv_gid { raw: self.theirs.gid.value.octets() },
+            sgid_index: self.mine.gid.index,
+            hop_limit: 64,
+            traffic_class: tuning.traffic_class,
+            flow_label: 0,
+        };
+        ibv_ah_attr {
+            grh,
+            dlid: self.theirs.lid,
+            sl: tuning.service_level,
+            is_global: (self.is_roce || tuning.gid_index.is_some()).into(),
+            port_num: queues.port.number,
+            ..Default::default()
+        }
+    }
+
+    /// The kernel resolves the way when it is first given the address.
+    fn blame_gids(&self, queues: &Queues, error: Error) -> Error {
+        if !self.is_roce {
+            return error;
+        }
+        let table = gids::list(&gids::table(&queues.port).unwrap_or_default());
+        Error::failed(format!(
+            "{error}; there may be no way from GID index {} to the other side's {}: set gid-index \
+             on both sides to addresses of one kind and network; this side has {table}",
+            self.mine.gid, self.theirs.gid
+        ))
+    }
+
+    pub fn connect_reliable(&self, queues: &Queues, qp: usize, tuning: &Tuning) -> Result<()> {
+        let ready_to_receive = ibv_qp_attr {
+            qp_state: IBV_QPS_RTR,
+            path_mtu: self.mtu,
+            dest_qp_num: self.theirs.numbers[qp],
+            max_dest_rd_atomic: self.mine.responder_resources,
+            min_rnr_timer: RNR_TIMER,
+            ah_attr: self.address(queues, tuning),
+            ..Default::default()
+        };
+        let mask = IBV_QP_STATE
+            | IBV_QP_AV
+            | IBV_QP_PATH_MTU
+            | IBV_QP_DEST_QPN
+            | IBV_QP_RQ_PSN
+            | IBV_QP_MAX_DEST_RD_ATOMIC
+            | IBV_QP_MIN_RNR_TIMER;
+        queues
+            .modify(qp, ready_to_receive, mask)
+            .map_err(|error| self.blame_gids(queues, error))?;
+        let ready_to_send = ibv_qp_attr {
+            qp_state: IBV_QPS_RTS,
+            timeout: ACK_TIMEOUT,
+            retry_cnt: RETRIES,
+            rnr_retry: RNR_RETRIES,
+            max_rd_atomic: self.initiator_depth,
+            ..Default::default()
+        };
+        let mask = IBV_QP_STATE
+            | IBV_QP_TIMEOUT
+            | IBV_QP_RETRY_CNT
+            | IBV_QP_RNR_RETRY
+            | IBV_QP_SQ_PSN
+            | IBV_QP_MAX_QP_RD_ATOMIC;
+        queues.modify(qp, ready_to_send, mask)
+    }
+
+    pub fn open_datagram(&self, queues: &mut Queues, qp: usize, tuning: &Tuning) -> Result<()> {
+        let state = |qp_state| ibv_qp_attr { qp_state, ..Default::default() };
+        queues.modify(qp, state(IBV_QPS_RTR), IBV_QP_STATE)?;
+        queues.modify(qp, state(IBV_QPS_RTS), IBV_QP_STATE | IBV_QP_SQ_PSN)?;
+        if queues.ah.is_null() {
+            // SAFETY: the pointers are live.
+            let ah = unsafe {
+                queues.port.api.ibv_create_ah(queues.port.pd, &mut self.address(queues, tuning))
+            };
+            queues.ah =
+                created(ah, "ibv_create_ah").map_err(|error| self.blame_gids(queues, error))?;
+        }
+        Ok(())
+    }
+}
+
+/// From here on a queue pair takes receives.
+fn initialise(queues: &Queues, qp: usize, datagrams: bool) -> Result<()> {
+    let atomics =
+        if queues.port.limits.atomic_cap == IBV_ATOMIC_NONE { 0 } else { IBV_ACCESS_REMOTE_ATOMIC };
+    let attributes = ibv_qp_attr {
+        qp_state: IBV_QPS_INIT,
+        port_num: queues.port.number,
+        qp_access_flags: IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | atomics,
+        qkey: QKEY,
+        ..Default::default()
+    };
+    let own = if datagrams { IBV_QP_QKEY } else { IBV_QP_ACCESS_FLAGS };
+    queues.modify(qp, attributes, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | own)
+}
+
+/// The data's queue pairs, and last the signals'. Also returns how much they can send inline.
+pub fn create_queues(
+    port: &Arc<Port>,
+    setup: &Setup,
+    tuning: &Tuning,
+    receives: usize,
+) -> Result<(Queues, u32)> {
+    let sends = setup.depth();
+    let mut queues =
+        Queues::new(port, sends + tuning.qps * receives + 2 * SIGNAL_DEPTH, tuning.sleeps)?;
+    let cap = |sends: usize, receives: usize, max_inline_data| ibv_qp_cap {
+        max_send_wr: sends as u32,
+        max_recv_wr: receives.max(1) as u32,
+        max_send_sge: 1,
+        max_recv_sge: if tuning.datagrams { 2 } else { 1 },
+        max_inline_data,
+    };
+    let kind = if tuning.datagrams { IBV_QPT_UD } else { IBV_QPT_RC };
+    let ((mut inline, insisted), for_gpu) = (tuning.inline, setup.case.memory.on_device());
+    for qp in 0..tuning.qps {
+        let mut added = queues.add(kind, cap(sends, receives, inline), for_gpu);
+        // A card does not say how much it can inline; it only refuses more.
+        if added.is_err() && inline > 0 && !insisted {
+            inline = 0;
+            added = queues.add(kind, cap(sends, receives, 0), for_gpu);
+        }
+        inline = inline.min(added?);
+        initialise(&queues, qp, tuning.datagrams)?;
+    }
+    queues.add(IBV_QPT_RC, cap(SIGNAL_DEPTH, SIGNAL_DEPTH, 0), false)?;
+    initialise(&queues, tuning.qps, false)?;
+    Ok((queues, inline))
+}
+
+pub fn check_limits(port: &Port, setup: &Setup, tuning: &Tuning, route: &Route) -> Result<()> {
+    let most = if tuning.datagrams { mtu_bytes(route.mtu) } else { port.attributes()?.max_msg_sz };
+    let lack = if setup.case.size > most.into() && setup.case.op != Op::Register {
+        format!("carries messages of up to {most} bytes here; lower `size`")
+    } else if setup.case.op.is_atomic() && port.limits.atomic_cap == IBV_ATOMIC_NONE {
+        "has no atomics; use another device".into()
+    } else {
+        return Ok(());
+    };
+    Err(Error::unsupported(format!("{} {lack}", port.name)))
+}

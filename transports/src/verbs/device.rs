@@ -1,0 +1,164 @@
+//! The library, and one port of one device with its protection domain.
+
+use std::ffi::{CStr, c_int};
+
+use bench_core::backend::Device;
+use bench_core::case::Settings;
+use bench_core::{Error, Result, host, words};
+
+use super::status::{checked, created};
+use super::sys::*;
+use crate::loader;
+
+pub type RegisterDmabuf =
+    unsafe extern "C" fn(*mut ibv_pd, u64, usize, u64, c_int, c_int) -> *mut ibv_mr;
+
+/// It stays open as long as the worker lives.
+pub struct Port {
+    pub api: &'static Verbs,
+    /// rdma-core has it from version 34.
+    pub register_dmabuf: Option<RegisterDmabuf>,
+    pub context: *mut ibv_context,
+    pub pd: *mut ibv_pd,
+    pub name: String,
+    pub number: u8,
+    pub limits: ibv_device_attr,
+}
+
+// SAFETY: libibverbs is thread-safe.
+unsafe impl Send for Port {}
+// SAFETY: as above.
+unsafe impl Sync for Port {}
+
+impl Port {
+    pub fn open(options: &Settings) -> Result<Self> {
+        let file = options.get("library").map_or("libibverbs.so.1", String::as_str);
+        let library =
+            loader::open(file, "install rdma-core (Debian: libibverbs1 and ibverbs-providers)")?;
+        // SAFETY: the types are those of rdma-core's header.
+        let (register_dmabuf, api) = unsafe {
+            (
+                library.get(b"ibv_reg_dmabuf_mr\0").ok().map(|function| *function),
+                Verbs::from_library(library),
+            )
+        };
+        let api = api.map_err(|error| loader::unfit(file, "libibverbs of rdma-core 28", &error))?;
+        let api: &'static Verbs = Box::leak(Box::new(api));
+
+        let wanted_port = options.get("port").and_then(|port| port.parse().ok());
+        let mut lack = None;
+        for (name, device) in devices(api, options.get("device"))? {
+            let port = Self::open_device(api, register_dmabuf, name, device);
+            match port.and_then(|port| port.select(wanted_port)) {
+                Ok(port) => return Ok(port),
+                Err(error) => lack = lack.or(Some(error)),
+            }
+        }
+        Err(lack.unwrap_or_else(no_device))
+    }
+
+    fn open_device(
+        api: &'static Verbs,
+        register_dmabuf: Option<RegisterDmabuf>,
+        name: String,
+        device: *mut ibv_device,
+    ) -> Result<Self> {
+        let mut limits = ibv_device_attr::default();
+        // SAFETY: the device's list is never freed, and the output is live.
+        unsafe {
+            let context = created(api.ibv_open_device(device), &format!("opening {name}"))?;
+            checked(api.ibv_query_device(context, &mut limits), "ibv_query_device")?;
+            let pd = created(api.ibv_alloc_pd(context), "ibv_alloc_pd")?;
+            Ok(Self { api, register_dmabuf, context, pd, name, number: 1, limits })
+        }
+    }
+
+    fn select(mut self, wanted: Option<u8>) -> Result<Self> {
+        let (name, ports) = (&self.name, self.limits.phys_port_cnt);
+        if let Some(port) = wanted.filter(|&port| port > ports) {
+            return Err(Error::unsupported(format!("{name} has no port {port}; it has {ports}")));
+        }
+        let mut trouble = None;
+        for number in wanted.map_or(1..=ports, |port| port..=port) {
+            self.number = number;
+            match self.trouble() {
+                None => return Ok(self),
+                Some(found) => trouble = trouble.or(Some(found)),
+            }
+        }
+        Err(trouble.map_or_else(no_device, Error::unsupported))
+    }
+
+    pub fn attributes(&self) -> Result<ibv_port_attr> {
+        let mut attributes = ibv_port_attr::default();
+        // SAFETY: the exported function fills the structure's oldest form, which this one starts with.
+        let status = unsafe {
+            self.api.ibv_query_port(self.context, self.number, (&raw mut attributes).cast())
+        };
+        checked(status, "ibv_query_port").map(|()| attributes)
+    }
+
+    /// Why the port cannot carry traffic now, if it cannot. It allocates only then.
+    pub fn trouble(&self) -> Option<String> {
+        let state = match self.attributes().map(|attributes| attributes.state) {
+            Ok(IBV_PORT_ACTIVE | IBV_PORT_ACTIVE_DEFER) => return None,
+            Ok(IBV_PORT_INIT | IBV_PORT_ARMED) => {
+                "is not configured; is a subnet manager running?".into()
+            }
+            Ok(_) => "is down; check its cable and its network interface".into(),
+            Err(error) => format!("cannot be asked: {error}"),
+        };
+        Some(format!("port {} of {} {state}", self.number, self.name))
+    }
+
+    /// A file of the port's folder in sysfs.
+    pub fn read(&self, file: &str) -> Option<String> {
+        host::read(format!("/sys/class/infiniband/{}/ports/{}/{file}", self.name, self.number))
+    }
+
+    pub fn about(&self) -> String {
+        let facts =
+            ["link_layer", "rate"].map(|file| self.read(file).unwrap_or_else(|| "unknown".into()));
+        format!("libibverbs with port {} of {} ({})", self.number, self.name, facts.join(", "))
+    }
+
+    pub fn describe(&self) -> Device {
+        let near = host::read(format!("/sys/class/infiniband/{}/device/local_cpulist", self.name));
+        let near_cpus = near.and_then(|list| host::parse_cpus(&list).ok()).unwrap_or_default();
+        // Traffic between two processes on one port never reaches the wire, so its rate is no limit.
+        Device { name: format!("{} port {}", self.name, self.number), near_cpus, ceiling: None }
+    }
+}
+
+fn no_device() -> Error {
+    let known =
+        std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut all| all.next().is_some());
+    Error::unsupported(if known {
+        "the kernel has an RDMA device that libibverbs cannot use; install ibverbs-providers, and \
+         give a container /dev/infiniband"
+    } else {
+        "there is no RDMA device; load the card's driver, or add a software one with `rdma link add \
+         rxe0 type rxe netdev eth0`"
+    })
+}
+
+fn devices(api: &Verbs, wanted: Option<&String>) -> Result<Vec<(String, *mut ibv_device)>> {
+    let mut count = 0;
+    // SAFETY: the list has `count` devices, each with a name.
+    let mut all: Vec<(String, _)> = unsafe {
+        let list = api.ibv_get_device_list(&mut count);
+        let devices =
+            (0..if list.is_null() { 0 } else { count as usize }).map(|index| *list.add(index));
+        let name =
+            |device| CStr::from_ptr(api.ibv_get_device_name(device)).to_string_lossy().into();
+        devices.map(|device| (name(device), device)).collect()
+    };
+    if let Some(wanted) = wanted.filter(|_| !all.is_empty()) {
+        let names: Vec<String> = all.iter().map(|(name, _)| name.clone()).collect();
+        all.retain(|(name, _)| name == wanted);
+        if all.is_empty() {
+            return Err(Error::unsupported(words::unknown("RDMA device", wanted, &names)));
+        }
+    }
+    Ok(all)
+}

@@ -1,0 +1,99 @@
+//! InfiniBand and RoCE through libibverbs.
+
+mod cm;
+#[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks, reason = "made by ci/generate")]
+mod cm_sys;
+mod connect;
+mod device;
+mod gids;
+mod link;
+mod options;
+mod queues;
+#[cfg(all(test, feature = "rdma-sys"))]
+mod reference;
+mod region;
+mod status;
+#[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks, reason = "made by ci/generate")]
+mod sys;
+mod transmit;
+
+use std::sync::Arc;
+
+use bench_core::backend::{Backend, Descriptor, Device, Setup};
+use bench_core::buffer::{Buffer, Request};
+use bench_core::case::{Case, Op};
+use bench_core::memory::{Kind, Memory};
+use bench_core::{Connection, Peer, Result, Side};
+
+use crate::memory::{self, Sharing};
+use crate::rendezvous::{self, Scheme};
+use device::Port;
+
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    name: "verbs",
+    summary: "InfiniBand and RoCE, through libibverbs",
+    ops: &[
+        Op::Put,
+        Op::Get,
+        Op::Send,
+        Op::Eager,
+        Op::Rendezvous,
+        Op::Add,
+        Op::FetchAdd,
+        Op::CompareSwap,
+        Op::Register,
+    ],
+    options: options::OPTIONS,
+    default_memory: |_| "host",
+    by_default: true,
+    objection,
+    open: |options| Ok(Box::new(Verbs(Arc::new(Port::open(options)?)))),
+};
+
+/// No port's MTU is larger.
+const LARGEST_DATAGRAM: u64 = 4096;
+
+fn objection(case: &Case) -> Option<String> {
+    let anywhere = |name, value| {
+        Side::BOTH.map(|side| case.options[side].get(name).is_some_and(|v| v == value))
+    };
+    let datagrams = case.option("qp-type") == Some("ud");
+    let message = if case.op.is_atomic() && case.size != 8 {
+        "verbs atomics work on 64 bits; use size 8"
+    } else if datagrams && !matches!(case.op, Op::Send | Op::Eager) {
+        "a UD queue pair only sends; use op send, or qp-type=rc"
+    } else if datagrams && case.size > LARGEST_DATAGRAM {
+        "a datagram fits one MTU; use a size of 4KiB or less, or qp-type=rc"
+    } else if datagrams && case.option("connect") == Some("rdma-cm") {
+        "datagrams need no connection; leave connect out"
+    } else if case.memory.has(Kind::CudaManaged) && anywhere("odp", "on") != [true; 2] {
+        "a network card reaches managed memory only by on-demand paging; add odp=on"
+    } else if case.rate.is_some() && anywhere("wait", "event")[0] {
+        "a sleeping initiator cannot keep a schedule; leave rate out, or use wait=poll"
+    } else {
+        return None;
+    };
+    Some(message.into())
+}
+
+struct Verbs(Arc<Port>);
+
+impl Backend for Verbs {
+    fn about(&self) -> Result<String> {
+        Ok(self.0.about())
+    }
+
+    fn device(&mut self, memory: Memory) -> Result<Option<Device>> {
+        Ok(memory::device(memory)?.or_else(|| Some(self.0.describe())))
+    }
+
+    fn allocate(&mut self, _: &Case, request: Request) -> Result<Buffer> {
+        memory::allocate(request, Sharing::Private)
+    }
+
+    fn connect(&mut self, setup: &Setup, peer: &mut Peer) -> Result<Connection> {
+        let case = setup.case;
+        let scheme = (case.op == Op::Rendezvous).then(|| Scheme::chosen(case, Scheme::Pull));
+        rendezvous::connect(link::VerbsLink::connect(&self.0, setup, peer)?, scheme, setup)
+    }
+}

@@ -1,0 +1,187 @@
+//! A completion queue and the queue pairs that report to it.
+
+use std::os::fd::BorrowedFd;
+use std::ptr::null_mut;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bench_core::{Error, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::device::Port;
+use super::status::{checked, created};
+use super::sys::*;
+
+/// A sleep ends after this long, so that the loops can look around.
+const LONGEST_SLEEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
+
+pub struct Queues {
+    pub port: Arc<Port>,
+    /// The device's own functions, which the header's inline ones call.
+    ops: ibv_context_ops,
+    channel: *mut ibv_comp_channel,
+    cq: *mut ibv_cq,
+    pub qps: Vec<*mut ibv_qp>,
+    /// For datagrams: the way to the other side.
+    pub ah: *mut ibv_ah,
+    armed: bool,
+}
+
+/// mlx5 delivers small payloads through the completion, and the CPU then copies them to the buffer.
+/// That crashes on GPU memory. The provider reads this variable when it creates a queue pair.
+fn without_scatter_to_cqe<T>(wanted: bool, create: impl FnOnce() -> T) -> T {
+    const VARIABLE: &str = "MLX5_SCATTER_TO_CQE";
+    static CREATING: Mutex<()> = Mutex::new(());
+    let _alone = CREATING.lock().unwrap_or_else(PoisonError::into_inner);
+    if !wanted || std::env::var_os(VARIABLE).is_some() {
+        return create();
+    }
+    // SAFETY: a worker's only other thread waits for the lock or for this side.
+    unsafe { std::env::set_var(VARIABLE, "0") };
+    let created = create();
+    // SAFETY: as above.
+    unsafe { std::env::remove_var(VARIABLE) };
+    created
+}
+
+impl Queues {
+    pub fn new(port: &Arc<Port>, entries: usize, sleeps: bool) -> Result<Self> {
+        let Port { api, context, .. } = **port;
+        if entries > port.limits.max_cqe as usize {
+            let (name, most) = (&port.name, port.limits.max_cqe);
+            let message = format!(
+                "{name} has room for {most} completions, not {entries}; lower `window` or qps"
+            );
+            return Err(Error::unsupported(message));
+        }
+        // SAFETY: the context is open for ever.
+        let ops = unsafe { (*context).ops };
+        let (channel, cq, ah, qps) = (null_mut(), null_mut(), null_mut(), Vec::new());
+        let mut queues = Self { port: port.clone(), ops, channel, cq, qps, ah, armed: false };
+        // SAFETY: as above; `drop` frees whatever was made.
+        unsafe {
+            if sleeps {
+                queues.channel =
+                    created(api.ibv_create_comp_channel(context), "ibv_create_comp_channel")?;
+            }
+            let cq = api.ibv_create_cq(context, entries as i32, null_mut(), queues.channel, 0);
+            queues.cq = created(cq, "ibv_create_cq")?;
+        }
+        Ok(queues)
+    }
+
+    /// Adds a queue pair. Returns how much it can send inline.
+    pub fn add(&mut self, qp_type: ibv_qp_type, cap: ibv_qp_cap, for_gpu: bool) -> Result<u32> {
+        let most = self.port.limits.max_qp_wr as u32;
+        if cap.max_send_wr.max(cap.max_recv_wr) > most {
+            let message =
+                format!("a queue of {} holds {most} work requests; lower `window`", self.port.name);
+            return Err(Error::unsupported(message));
+        }
+        let mut attributes = ibv_qp_init_attr {
+            send_cq: self.cq,
+            recv_cq: self.cq,
+            cap,
+            qp_type,
+            ..Default::default()
+        };
+        self.qps.push(without_scatter_to_cqe(for_gpu, || {
+            // SAFETY: the pointers are live.
+            created(
+                unsafe { self.port.api.ibv_create_qp(self.port.pd, &mut attributes) },
+                "ibv_create_qp",
+            )
+        })?);
+        Ok(attributes.cap.max_inline_data)
+    }
+
+    pub fn number(&self, qp: usize) -> u32 {
+        // SAFETY: the queue pair is live.
+        unsafe { (*self.qps[qp]).qp_num }
+    }
+
+    pub fn modify(
+        &self,
+        qp: usize,
+        mut attributes: ibv_qp_attr,
+        mask: ibv_qp_attr_mask,
+    ) -> Result<()> {
+        // SAFETY: the pointers are live.
+        let status =
+            unsafe { self.port.api.ibv_modify_qp(self.qps[qp], &mut attributes, mask as i32) };
+        checked(
+            status,
+            match attributes.qp_state {
+                IBV_QPS_INIT => "ibv_modify_qp to INIT",
+                IBV_QPS_RTR => "ibv_modify_qp to RTR",
+                _ => "ibv_modify_qp to RTS",
+            },
+        )
+    }
+
+    /// # Safety
+    /// The list and the memory that it names are valid until they have completed.
+    #[inline(always)]
+    pub unsafe fn post_send(&self, qp: usize, list: *mut ibv_send_wr) -> Result<()> {
+        let post = self.ops.post_send.expect("every provider sends");
+        // SAFETY: the caller's promise.
+        checked(unsafe { post(self.qps[qp], list, &mut null_mut()) }, "ibv_post_send")
+    }
+
+    /// # Safety
+    /// The memory that `pieces` name is valid as long as the queue pair.
+    #[inline(always)]
+    pub unsafe fn post_receive(&self, qp: usize, wr_id: u64, pieces: &mut [ibv_sge]) -> Result<()> {
+        let post = self.ops.post_recv.expect("every provider receives");
+        let (sg_list, num_sge) = (pieces.as_mut_ptr(), pieces.len() as i32);
+        let mut request = ibv_recv_wr { wr_id, next: null_mut(), sg_list, num_sge };
+        // SAFETY: the caller's promise.
+        checked(unsafe { post(self.qps[qp], &mut request, &mut null_mut()) }, "ibv_post_recv")
+    }
+
+    /// Returns how many completions it stored.
+    #[inline(always)]
+    pub fn poll(&self, completions: &mut [ibv_wc]) -> Result<usize> {
+        let poll = self.ops.poll_cq.expect("every provider polls");
+        // SAFETY: the array is as long as the provider is told.
+        let count = unsafe { poll(self.cq, completions.len() as i32, completions.as_mut_ptr()) };
+        usize::try_from(count).map_err(|_| Error::failed(format!("ibv_poll_cq returned {count}")))
+    }
+
+    /// Called after an empty poll. The first call only asks for an event, because a completion may
+    /// come before the request; the caller then polls once more.
+    pub fn sleep(&mut self) -> Result<()> {
+        let api = self.port.api;
+        if !std::mem::replace(&mut self.armed, true) {
+            let request = self.ops.req_notify_cq.expect("every provider notifies");
+            // SAFETY: the queue is live.
+            return checked(unsafe { request(self.cq, 0) }, "ibv_req_notify_cq");
+        }
+        // SAFETY: the channel and its descriptor live as long as `self`.
+        let descriptor = unsafe { BorrowedFd::borrow_raw((*self.channel).fd) };
+        if poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&LONGEST_SLEEP)) == Ok(1) {
+            self.armed = false;
+            // SAFETY: an event is waiting, the outputs are live, and the event is acknowledged once.
+            unsafe {
+                checked(
+                    api.ibv_get_cq_event(self.channel, &mut null_mut(), &mut null_mut()),
+                    "ibv_get_cq_event",
+                )?;
+                api.ibv_ack_cq_events(self.cq, 1);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Queues {
+    fn drop(&mut self) {
+        let api = self.port.api;
+        // SAFETY: each object is live if it is not null, and goes before what it refers to.
+        unsafe {
+            self.qps.iter().for_each(|&qp| _ = api.ibv_destroy_qp(qp));
+            (!self.ah.is_null()).then(|| api.ibv_destroy_ah(self.ah));
+            (!self.cq.is_null()).then(|| api.ibv_destroy_cq(self.cq));
+            (!self.channel.is_null()).then(|| api.ibv_destroy_comp_channel(self.channel));
+        }
+    }
+}

@@ -3,7 +3,7 @@
 //! These builds also count allocations, so a timed loop that allocates fails its case.
 
 use bench_core::backend::Descriptor;
-use bench_core::case::Op;
+use bench_core::case::{Length, Op};
 use transports::REGISTRY;
 
 use crate::support::{Need, Test, putget, stand_in_cuda};
@@ -16,14 +16,73 @@ const KERNEL_PAIRS: &str = "--memory pinned:cuda,cuda:pinned,cuda:cuda --option 
 const BOTH_SCHEMES: &str =
     "--op rendezvous --size 41,602113 --option rendezvous=pull --option rendezvous=push";
 
+/// Emulation is slow, and with few iterations it still runs every path.
+const IN_GUEST: &str = "--iterations 7 --timeout 60s";
+
+const OLD_FABRIC: &[Need] = &[Need::FabricOld];
+const NEW_FABRIC: &[Need] = &[Need::FabricNew];
+const MERCURY_OFI: &[Need] = &[Need::Mercury, Need::FabricNew];
+
+fn mercury_over(protocol: &str) -> String {
+    format!(
+        "{} {} --option protocol={protocol}",
+        Need::Mercury.option(),
+        Need::FabricNew.search_path()
+    )
+}
+
+type Variant = (&'static str, &'static [Need], fn() -> String);
+
+const VARIANTS: &[Variant] = &[
+    ("fabric old_shm", OLD_FABRIC, || Need::FabricOld.option()),
+    ("fabric new_shm", NEW_FABRIC, || Need::FabricNew.option()),
+    ("fabric old_tcp", OLD_FABRIC, || Need::FabricOld.option() + " --option provider=tcp"),
+    ("fabric new_tcp", NEW_FABRIC, || Need::FabricNew.option() + " --option provider=tcp"),
+    ("fabric new_untagged", NEW_FABRIC, || {
+        Need::FabricNew.option()
+            + " --op send --option messages=untagged --option provider=shm --option provider=tcp"
+    }),
+    ("fabric new_both_schemes", NEW_FABRIC, || {
+        format!("{} {BOTH_SCHEMES}", Need::FabricNew.option())
+    }),
+    ("mercury na_sm", &[Need::Mercury], || Need::Mercury.option()),
+    ("mercury both_schemes", &[Need::Mercury], || {
+        format!("{} {BOTH_SCHEMES}", Need::Mercury.option())
+    }),
+    ("mercury ofi_tcp", MERCURY_OFI, || mercury_over("ofi+tcp")),
+    ("mercury ofi_shm", MERCURY_OFI, || mercury_over("ofi+shm")),
+    ("mercury ucx", &[Need::Mercury, Need::UcxOld], || {
+        Need::Mercury.option() + " --option protocol=ucx+tcp"
+    }),
+    ("verbs guest", &[Need::Guest], String::new),
+    ("ucx guest", &[Need::Guest, Need::UcxOld], || {
+        // UCX 1.13 hangs on Soft-RoCE with the GID check. The short queues make connecting quick.
+        let variables = [
+            "UCX_TLS=rc_verbs,ud_verbs",
+            "UCX_UD_VERBS_ETH_DGID_CHECK=n",
+            "UCX_IB_RX_QUEUE_LEN=128",
+            "UCX_IB_RX_BUFS_GROW=128",
+            "UCX_IB_TX_BUFS_GROW=128",
+        ];
+        format!("{} --env {}", Need::UcxOld.option(), variables.join(" --env "))
+    }),
+    ("fabric guest", &[Need::Guest, Need::FabricOld], || {
+        Need::FabricOld.option() + " --option provider=verbs --env FI_UNIVERSE_SIZE=4"
+    }),
+    ("mercury guest", &[Need::Guest, Need::Mercury, Need::FabricNew], || {
+        mercury_over("ofi+verbs") + " --env FI_UNIVERSE_SIZE=4"
+    }),
+];
+
 pub fn tests() -> Vec<Test> {
     let mut tests = Vec::new();
     let mut add =
         |transport: &'static str, variant: &str, needs: &[Need], flags: fn() -> String| {
+            let in_guest = needs.iter().any(|need| matches!(need, Need::Guest));
             tests.push(Test {
                 name: format!("conformance::{transport}::{variant}"),
                 needs: needs.to_vec(),
-                run: Box::new(move || conforms(transport, &flags())),
+                run: Box::new(move || conforms(transport, &flags(), in_guest)),
             });
         };
     for backend in REGISTRY.iter().filter(|backend| backend.by_default) {
@@ -70,6 +129,11 @@ pub fn tests() -> Vec<Test> {
         format!("--memory cuda-managed,host:cuda-managed --option processes=1 {}", stand_in_cuda())
     });
 
+    for (variant, needs, flags) in VARIANTS {
+        let (transport, variant) = variant.split_once(' ').unwrap();
+        add(transport, variant, needs, *flags);
+    }
+
     // Managed memory never runs on a real GPU unless a person asks for it.
     add("cuda", "gpu", &[Need::Gpu], || GPU_PAIRS.into());
     add("cuda", "gpu_sm", &[Need::Gpu], || KERNEL_PAIRS.into());
@@ -80,24 +144,27 @@ pub fn tests() -> Vec<Test> {
     tests
 }
 
-fn conforms(transport: &str, flags: &str) {
+fn conforms(transport: &str, flags: &str, in_guest: bool) {
     let backend = Descriptor::find(REGISTRY, transport).unwrap();
-    let output = putget(&format!("run suite.toml --transport {transport} {flags}"))
-        .with_file("suite.toml", include_str!("data/conformance.toml"))
-        .exits(0);
+    let effort = if in_guest { IN_GUEST } else { "" };
+    let run = putget(&format!("run suite.toml --transport {transport} {flags} {effort}"))
+        .with_file("suite.toml", include_str!("data/conformance.toml"));
+    let output = if in_guest { run.in_guest("\"$@\"") } else { run }.exits(0);
     let plan = output.record().header.plan;
     let rows = output.rows();
     assert_eq!(rows.len(), plan.len());
     for (case, row) in plan.iter().zip(&rows) {
         if let Some(refusal) = backend.refusal(case) {
-            assert!(!REQUIRED.contains(&case.op), "{}: {refusal}", case.id());
+            // Mercury's messages are RPCs.
+            let is_exempt = transport == "mercury" && case.op == Op::Send;
+            assert!(is_exempt || !REQUIRED.contains(&case.op), "{}: {refusal}", case.id());
             row.assert("skipped", &refusal);
             continue;
         }
         row.assert("measured", "");
-        let each = if case.op == Op::Register { 5 } else { 70 };
+        let Length::Iterations(each) = case.effort.length else { panic!("no count") };
         let lanes = case.threads * if case.bidirectional { 2 } else { 1 };
-        assert_eq!(row.number("iterations"), f64::from(each * lanes), "{row:#?}");
+        assert_eq!(row.number("iterations"), (each * u64::from(lanes)) as f64, "{row:#?}");
         assert_eq!(row.number("samples"), row.number("iterations"), "{row:#?}");
         assert!(row.number("min_ns") <= row.number("p50_ns"), "{row:#?}");
         assert!(row.number("bytes_per_s") > 0.0, "{row:#?}");

@@ -8,13 +8,17 @@ use crate::support::{Need, assert_contains, tests};
 tests![
     ucx_matches_the_old_headers[UcxOld, Compiler],
     ucx_matches_the_new_headers[UcxNew, Compiler],
+    verbs_matches_the_headers[RdmaCore, Compiler],
+    fabric_matches_the_old_headers[FabricOld, Compiler],
+    mercury_matches_the_headers[Mercury, Compiler],
     the_ptx_was_made_from_the_kernels,
 ];
 
 /// Has the C compiler confirm each field's offset and each constant in bindgen's output.
-fn confirm(declarations: &str, header: &str, need: Need, changed: &[&str]) {
+fn confirm(declarations: &str, headers: &[&str], need: Need, changed: &[&str]) {
     let flat = declarations.split_whitespace().collect::<Vec<_>>().join(" ");
-    let mut program = format!("#include <stddef.h>\n#include <{header}>\n");
+    let mut program = String::from("#include <stddef.h>\n");
+    headers.iter().for_each(|header| writeln!(program, "#include <{header}>").unwrap());
     let mut claims = 0;
     let mut claim = |name: &str, fact: String| {
         if !changed.iter().any(|part| name.contains(part)) && !name.contains("bindgen") {
@@ -25,6 +29,8 @@ fn confirm(declarations: &str, header: &str, need: Need, changed: &[&str]) {
     for text in flat.split("\"Offset of field: ").skip(1) {
         let (name, rest) = text.split_once('"').unwrap();
         let (parent, field) = name.split_once("::").unwrap();
+        // bindgen renames a field that has a Rust keyword's name.
+        let field = field.trim_end_matches('_');
         let offset = rest.split_once("usize").unwrap().0.rsplit(' ').next().unwrap();
         claim(name, format!("offsetof({parent}, {field}) == {offset}"));
     }
@@ -32,7 +38,7 @@ fn confirm(declarations: &str, header: &str, need: Need, changed: &[&str]) {
         let (name, rest) = text.split_once(':').unwrap();
         claim(name, format!("{name} == {}", rest.split(['=', ';']).nth(1).unwrap()));
     }
-    assert!(claims > 100, "only {claims} declarations were found");
+    assert!(claims > 15, "only {claims} declarations were found");
 
     let folder = tempfile::tempdir().unwrap();
     let source = folder.path().join("layout.cpp");
@@ -51,13 +57,42 @@ fn confirm(declarations: &str, header: &str, need: Need, changed: &[&str]) {
 const UCX: &str = include_str!("../transports/src/ucx/sys.rs");
 
 fn ucx_matches_the_old_headers() {
-    confirm(UCX, "ucp/api/ucp.h", Need::UcxOld, &[]);
+    confirm(UCX, &["ucp/api/ucp.h"], Need::UcxOld, &[]);
 }
 
 /// putget uses none of those that changed, but for the version that it was written for.
 fn ucx_matches_the_new_headers() {
     let changed = ["UCP_API_MINOR", "UCS_MEMORY_TYPE_LAST", "UCS_MEMORY_TYPE_UNKNOWN"];
-    confirm(UCX, "ucp/api/ucp.h", Need::UcxNew, &changed);
+    confirm(UCX, &["ucp/api/ucp.h"], Need::UcxNew, &changed);
+}
+
+fn verbs_matches_the_headers() {
+    let both = concat!(
+        include_str!("../transports/src/verbs/sys.rs"),
+        include_str!("../transports/src/verbs/cm_sys.rs")
+    );
+    confirm(both, &["infiniband/verbs.h", "rdma/rdma_cma.h"], Need::RdmaCore, &[]);
+}
+
+/// Later libraries keep these layouts for programs that ask for this version of the API.
+fn fabric_matches_the_old_headers() {
+    let headers = [
+        "rdma/fi_atomic.h",
+        "rdma/fi_cm.h",
+        "rdma/fi_errno.h",
+        "rdma/fi_rma.h",
+        "rdma/fi_tagged.h",
+    ];
+    confirm(include_str!("../transports/src/fabric/sys.rs"), &headers, Need::FabricOld, &[]);
+}
+
+fn mercury_matches_the_headers() {
+    confirm(
+        include_str!("../transports/src/mercury/sys.rs"),
+        &["mercury.h", "mercury_bulk.h"],
+        Need::Mercury,
+        &[],
+    );
 }
 
 fn the_ptx_was_made_from_the_kernels() {

@@ -7,11 +7,14 @@ mod command_line;
 mod conformance;
 mod cuda;
 mod declarations;
+mod fabric;
 mod faults;
 mod measurement;
+mod mercury;
 mod processes;
 mod support;
 mod ucx;
+mod verbs;
 
 use libtest_mimic::Arguments;
 
@@ -23,10 +26,13 @@ fn main() {
         conformance::tests,
         cuda::tests,
         declarations::tests,
+        fabric::tests,
         faults::tests,
+        mercury::tests,
         measurement::tests,
         processes::tests,
         ucx::tests,
+        verbs::tests,
     ];
     let tests = modules.iter().flat_map(|tests| tests()).map(support::Test::into_trial);
     libtest_mimic::run(&arguments, tests.collect()).exit();

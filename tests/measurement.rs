@@ -63,12 +63,12 @@ fn a_duration_is_spent_measuring() {
 
 /// The pauses are longer than the timeout, and are no stall.
 fn an_open_loop_keeps_its_schedule() {
-    let flags = "--size 8 --rate 2/s --iterations 1 --timeout 300ms --repeats 1";
+    let flags = "--size 8 --rate 0.8/s --iterations 1 --timeout 1s --repeats 1";
     for row in putget(&format!("run --transport shm --mode latency,completion,bandwidth {flags}"))
         .exits(0)
         .rows()
     {
-        assert!(row.number("ops_per_s") <= 2.001, "{row:#?}");
+        assert!(row.number("ops_per_s") <= 0.801, "{row:#?}");
         assert!(row.number("max_ns") < row.number("mean_ns"), "the pause is no latency: {row:#?}");
     }
 }

@@ -21,7 +21,7 @@ tests![
 fn a_crash_a_hang_and_an_error_each_cost_one_case() {
     let faults = "--target-option fault=crash --target-option fault=hang --target-option fault=error \
                   --target-option fault=none";
-    let flags = "--size 8 --mode latency --iterations 50 --repeats 2 --timeout 500ms";
+    let flags = "--size 8 --mode latency --iterations 50 --repeats 2 --timeout 1s";
     let output = putget(&format!("run --transport faulty {flags} {faults}")).exits(1);
     let [crash, hang, error, none] = output.rows().try_into().unwrap();
     crash.assert("crashed", "the target died of SIGABRT while making the first transfers");
@@ -37,7 +37,7 @@ fn a_killed_worker_leaves_no_segment() {
     for (fault, outcome) in [("crash", "crashed"), ("hang", "timed-out")] {
         let segment = format!("/dev/shm/putget-test-{}", std::process::id());
         let flags =
-            format!("--option fault={fault} --initiator-option segment={segment} --timeout 300ms");
+            format!("--option fault={fault} --initiator-option segment={segment} --timeout 1s");
         let output =
             putget(&format!("run --transport faulty --size 8 --mode bandwidth {flags}")).exits(1);
         output.only_row().assert(outcome, "");

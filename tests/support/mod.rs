@@ -6,7 +6,7 @@ mod putget;
 use libtest_mimic::{Completion, Trial};
 
 pub use needs::{Need, stand_in_cuda};
-pub use putget::{Output, Putget, putget};
+pub use putget::{Output, Putget, Row, putget};
 
 pub struct Test {
     pub name: String,

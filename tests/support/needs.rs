@@ -12,6 +12,15 @@ pub enum Need {
     UcxOld,
     /// UCX 1.22 with its headers, under the prefix in `PUTGET_TEST_UCX_NEW`.
     UcxNew,
+    /// libfabric 1.17 with its headers, and 2.6, likewise.
+    FabricOld,
+    FabricNew,
+    /// Mercury 2.4 with its headers, likewise, or else in /usr/local.
+    Mercury,
+    /// rdma-core's headers, likewise.
+    RdmaCore,
+    /// What ci/soft-roce-guest needs.
+    Guest,
     /// The system's library for this back end.
     Backend(&'static str),
     Gpu,
@@ -32,6 +41,11 @@ impl Need {
         match self {
             Self::UcxOld => "ucx-old",
             Self::UcxNew => "ucx-new",
+            Self::FabricOld => "fabric-old",
+            Self::FabricNew => "fabric-new",
+            Self::Mercury => "mercury",
+            Self::RdmaCore => "rdma-core",
+            Self::Guest => "guest",
             Self::Backend(name) => name,
             Self::Gpu => "gpu",
             Self::Compiler => "compiler",
@@ -44,7 +58,13 @@ impl Need {
     pub fn is_met(self) -> bool {
         static LIST: LazyLock<String> = LazyLock::new(|| super::putget("list").output().stdout);
         match self {
-            Self::UcxOld | Self::UcxNew => self.find_library().is_some(),
+            Self::UcxOld
+            | Self::UcxNew
+            | Self::FabricOld
+            | Self::FabricNew
+            | Self::Mercury
+            | Self::RdmaCore => self.find_library().is_some(),
+            Self::Guest => std::env::var_os("PUTGET_TEST_GUEST").is_some(),
             Self::Backend(name) => {
                 let mut lines =
                     LIST.lines().skip_while(|line| !line.starts_with(&format!("  {name} ")));
@@ -66,13 +86,25 @@ impl Need {
     /// Where a library is installed.
     pub fn prefix(self) -> PathBuf {
         let variable = format!("PUTGET_TEST_{}", self.name().to_uppercase().replace('-', "_"));
-        std::env::var_os(variable).map_or("/nonexistent".into(), PathBuf::from)
+        let usual = if matches!(self, Self::Mercury) { "/usr/local" } else { "/nonexistent" };
+        std::env::var_os(variable).map_or(usual.into(), PathBuf::from)
     }
 
     fn find_library(self) -> Option<String> {
+        let file = match self {
+            Self::FabricOld | Self::FabricNew => "libfabric.so.1",
+            Self::Mercury => "libmercury.so.2",
+            Self::RdmaCore => "libibverbs.so.1",
+            _ => "libucp.so.0",
+        };
         let folders = ["lib".into(), format!("lib/{}-linux-gnu", std::env::consts::ARCH)];
-        let mut paths = folders.iter().map(|folder| self.prefix().join(folder).join("libucp.so.0"));
+        let mut paths = folders.iter().map(|folder| self.prefix().join(folder).join(file));
         paths.find(|path| path.exists()).map(|path| path.display().to_string())
+    }
+
+    /// The flag that makes other libraries load this one.
+    pub fn search_path(self) -> String {
+        format!("--env LD_LIBRARY_PATH={}/lib", self.prefix().display())
     }
 
     /// The flag that selects a library.

@@ -35,6 +35,19 @@ impl Putget {
         self
     }
 
+    /// Runs it in a virtual machine with a Soft-RoCE device, by a script in which `"$@"` is putget.
+    pub fn in_guest(mut self, script: &str) -> Self {
+        let words = std::iter::once(self.command.get_program()).chain(self.command.get_args());
+        let quoted: Vec<String> = words
+            .map(|word| format!("'{}'", word.to_string_lossy().replace('\'', r"'\''")))
+            .collect();
+        self.command = Command::new("ci/soft-roce-guest");
+        self.command.arg(format!("set -- {}\n{script}", quoted.join(" ")));
+        self.command.env("SHARE", self.folder.path()).env("TIMEOUT", "400");
+        self.command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        self
+    }
+
     pub fn finish(self, child: Child) -> Output {
         let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();

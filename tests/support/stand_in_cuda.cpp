@@ -145,6 +145,7 @@ int cuMemHostGetDevicePointer_v2(u64 *view, u64 address, unsigned) {
     IN_CONTEXT;
     return reach(address, 1) ? (*view = address, OK) : INVALID;
 }
+int cuPointerSetAttribute(const void *, int, u64 address) { IN_CONTEXT; return reach(address, 1) ? OK : INVALID; }
 int cuIpcGetMemHandle(Handle *handle, u64 address) {
     IN_CONTEXT;
     auto found = ranges.find(address);

@@ -1,0 +1,30 @@
+//! What is particular to libfabric: saying why a case cannot run.
+
+use crate::support::{Need, Row, putget, stand_in_cuda, tests};
+
+tests![
+    a_build_without_cuda_is_told_from_a_provider_without_it[FabricOld, FabricNew, Compiler],
+    a_missing_provider_or_library_is_skipped[FabricNew],
+];
+
+fn row(flags: &str) -> Row {
+    putget(&format!("run --transport fabric --mode bandwidth --size 40 {flags}"))
+        .exits(1)
+        .only_row()
+}
+
+fn a_build_without_cuda_is_told_from_a_provider_without_it() {
+    for library in [Need::FabricOld, Need::FabricNew] {
+        let flags = format!("--memory host:cuda {} {}", library.option(), stand_in_cuda());
+        let shm = row(&flags);
+        shm.assert("skipped", "was made without CUDA");
+        assert!(!shm["reason"].contains("the provider"));
+        row(&format!("{flags} --option provider=tcp")).assert("skipped", "was made without CUDA");
+    }
+}
+
+fn a_missing_provider_or_library_is_skipped() {
+    let flags = format!("--option provider=nonsense {}", Need::FabricNew.option());
+    row(&flags).assert("skipped", "has no usable provider nonsense");
+    row("--option library=libm.so.6").assert("skipped", "libm.so.6 is not libfabric");
+}

@@ -16,7 +16,7 @@ use crate::{expand, library};
 
 const MOST_CASES: u64 = 100_000;
 /// What the cases that name neither iterations nor a duration share, and the bounds of a share.
-const BUDGET: Duration = Duration::from_secs(10);
+const BUDGET: Duration = Duration::from_secs(5);
 const SHORTEST_SHARE: Duration = Duration::from_millis(20);
 const LONGEST_SHARE: Duration = Duration::from_millis(200);
 

@@ -165,7 +165,9 @@ fn conforms(transport: &str, flags: &str, in_guest: bool) {
         let Length::Iterations(each) = case.effort.length else { panic!("no count") };
         let lanes = case.threads * if case.bidirectional { 2 } else { 1 };
         assert_eq!(row.number("iterations"), (each * u64::from(lanes)) as f64, "{row:#?}");
-        assert_eq!(row.number("samples"), row.number("iterations"), "{row:#?}");
+        let covered = (row.number("samples") + 1.0) * row.number("sample_every");
+        assert!(row.number("samples") <= row.number("iterations"), "{row:#?}");
+        assert!(covered > row.number("iterations"), "{row:#?}");
         assert!(row.number("min_ns") <= row.number("p50_ns"), "{row:#?}");
         assert!(row.number("bytes_per_s") > 0.0, "{row:#?}");
         assert!(!row["path"].is_empty() && !row["path"].contains("unknown"), "{row:#?}");

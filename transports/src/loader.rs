@@ -17,6 +17,8 @@ pub fn open(name: &str, remedy: &str) -> Result<Library> {
     static LINE_BUFFERING: Once = Once::new();
     // SAFETY: no C code in this process has written to the stream yet.
     LINE_BUFFERING.call_once(|| _ = unsafe { libc::setvbuf(stdout, null_mut(), libc::_IOLBF, 0) });
+    // PSM, which distributions link into libfabric, would turn a crash into an exit and a stray file.
+    default_variables(&[("IPATH_NO_BACKTRACE", "1")]);
     // SAFETY: this runs the initialisers of a library that the user installed or named.
     unsafe { Library::new(name) }
         .map_err(|error| Error::unsupported(format!("cannot load {}; {remedy}", cause(&error))))

@@ -119,6 +119,12 @@ impl Info {
         unsafe { (*(*self.raw).ep_attr).max_msg_size }
     }
 
+    /// How many receives may be posted at once.
+    pub fn most_receives(&self) -> usize {
+        // SAFETY: as for `domain`.
+        unsafe { (*(*self.raw).rx_attr).size }
+    }
+
     /// The provider with its layers, and its device if that has another name.
     pub fn describe(&self) -> String {
         let text = |name: *const c_char| {

@@ -87,6 +87,8 @@ pub struct FabricLink {
     unposted_receives: Vec<usize>,
     signals: [u64; Signal::COUNT],
     arrivals_taken: u64,
+    /// Some providers answer one receive too many with an error, not with "try again".
+    receives_left: usize,
     entries: [fi_cq_data_entry; 32],
     buffers: (Pair<Option<Buffer>>, Buffer),
 }
@@ -168,6 +170,7 @@ impl FabricLink {
             unposted_receives: (0..SIGNAL_DEPTH).collect(),
             signals: [0; Signal::COUNT],
             arrivals_taken: 0,
+            receives_left: endpoint.info.most_receives().saturating_sub(SIGNAL_DEPTH).max(1),
             entries: [Default::default(); 32],
             buffers: (setup.buffers.clone(), scratch),
             endpoint,
@@ -294,7 +297,11 @@ impl FabricLink {
             Meaning::Received(_) if entry.len != self.size => {
                 return Err(Error::corrupt(format!("a message came with {} bytes", entry.len)));
             }
-            Meaning::Completes(token) | Meaning::Received(token) => completed(token),
+            Meaning::Completes(token) => completed(token),
+            Meaning::Received(token) => {
+                self.receives_left += 1;
+                completed(token);
+            }
             Meaning::SignalSent(index) => self.free_sends.push(index),
             Meaning::SignalCame(index) => {
                 // SAFETY: the cell is in the scratch buffer, and its receive has completed.
@@ -353,8 +360,18 @@ impl Link for FabricLink {
     #[inline(always)]
     fn post(&mut self, Slot(action): &mut Slot, _more: bool) -> Result<Posted> {
         match action {
-            // SAFETY: the slot is boxed and outlives the link, which keeps the buffers.
-            Action::Post(operation) => unsafe { self.start(&raw mut **operation) },
+            Action::Post(operation)
+                if operation.call == Call::Receive && self.receives_left == 0 =>
+            {
+                Ok(Posted::Busy)
+            }
+            Action::Post(operation) => {
+                let receives = operation.call == Call::Receive;
+                // SAFETY: the slot is boxed and outlives the link, which keeps the buffers.
+                let posted = unsafe { self.start(&raw mut **operation) }?;
+                self.receives_left -= usize::from(receives && posted == Posted::Pending);
+                Ok(posted)
+            }
             Action::Arrival if self.arrivals_taken == self.signals(Signal::Arrived) => {
                 Ok(Posted::Busy)
             }

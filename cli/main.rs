@@ -2,10 +2,19 @@
 #![forbid(unsafe_code)]
 
 mod cases;
+mod compare;
+mod doctor;
+mod folder;
+mod import;
 mod list;
+mod measure;
+mod nightly;
 mod output;
+mod perftest;
 mod plan;
+mod report;
 mod run;
+mod serve;
 
 use std::process::ExitCode;
 
@@ -36,6 +45,12 @@ enum Command {
     Run(run::Arguments),
     Plan(plan::Arguments),
     List(list::Arguments),
+    Serve(serve::Arguments),
+    Doctor(doctor::Arguments),
+    Report(report::Arguments),
+    Compare(compare::Arguments),
+    Nightly(nightly::Arguments),
+    Import(import::Arguments),
 }
 
 /// Marks an error as the user's to correct.
@@ -51,14 +66,21 @@ impl std::fmt::Display for BadInput {
 impl std::error::Error for BadInput {}
 
 fn main() -> ExitCode {
-    if let Some(status) = bench_core::process::serve_parent(transports::REGISTRY) {
+    if let Some(status) = bench_core::process::serve_parent(transports::REGISTRY, Default::default)
+    {
         return status;
     }
-    let result = match Command::parse() {
+    let result = perftest::main().unwrap_or_else(|| match Command::parse() {
         Command::Run(arguments) => run::main(arguments),
         Command::Plan(arguments) => plan::main(arguments),
         Command::List(arguments) => list::main(arguments),
-    };
+        Command::Serve(arguments) => serve::main(arguments),
+        Command::Doctor(arguments) => doctor::main(arguments),
+        Command::Report(arguments) => report::main(arguments),
+        Command::Compare(arguments) => compare::main(arguments),
+        Command::Nightly(arguments) => nightly::main(arguments),
+        Command::Import(arguments) => import::main(arguments),
+    });
     result.unwrap_or_else(|error| {
         output::note(format_args!("putget: error: {error:#}"));
         let is_bad_input = error.is::<BadInput>() || error.is::<scenarios::Mistake>();

@@ -3,16 +3,24 @@
 //! A test that lacks something here is skipped and says so. If `PUTGET_TEST_REQUIRE` names that
 //! thing, as ci/test does for all that it installs, the test fails instead.
 
+mod cluster;
 mod command_line;
+mod compare;
 mod conformance;
 mod cuda;
 mod declarations;
+mod doctor;
 mod fabric;
 mod faults;
+mod import;
 mod measurement;
 mod mercury;
+mod nightly;
+mod perftest;
 mod processes;
+mod report;
 mod support;
+mod two_hosts;
 mod ucx;
 mod verbs;
 
@@ -22,15 +30,23 @@ fn main() {
     let mut arguments = Arguments::from_args();
     arguments.test_threads = Some(1);
     let modules = [
+        cluster::tests,
         command_line::tests,
+        compare::tests,
         conformance::tests,
         cuda::tests,
         declarations::tests,
+        doctor::tests,
         fabric::tests,
         faults::tests,
-        mercury::tests,
+        import::tests,
         measurement::tests,
+        mercury::tests,
+        nightly::tests,
+        perftest::tests,
         processes::tests,
+        report::tests,
+        two_hosts::tests,
         ucx::tests,
         verbs::tests,
     ];

@@ -2,6 +2,7 @@
 
 use crate::buffer::{Buffer, Request};
 use crate::case::{Case, Mode, Op, Settings};
+use crate::host::Facts;
 use crate::memory::{Memory, Pair};
 use crate::units::format_size;
 use crate::{Connection, Error, Peer, Result, Side, words};
@@ -120,6 +121,11 @@ fn contradiction(case: &Case) -> Option<String> {
 pub trait Backend: Send {
     /// The library's name and version, and what it found here; or why it is of no use here.
     fn about(&self) -> Result<String>;
+
+    /// What the library tells of its build and of this machine. It may take a second.
+    fn facts(&self) -> Result<Facts> {
+        Ok(Facts::new())
+    }
 
     /// The device that this memory, or this back end, is attached to.
     fn device(&mut self, memory: Memory) -> Result<Option<Device>>;

@@ -16,9 +16,12 @@ const RECORDED_PREFIXES: &[&str] =
     &["UCX_", "FI_", "HG_", "NA_", "CUDA_", "NCCL_", "MLX5_", "IBV_", "RDMAV_"];
 const SECRET_WORDS: &[&str] = &["TOKEN", "SECRET", "PASSW", "CREDENTIAL", "AUTH", "_KEY"];
 
+/// Values by name.
+pub type Facts = BTreeMap<String, String>;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Host {
-    pub facts: BTreeMap<String, String>,
+    pub facts: Facts,
     pub env: Settings,
 }
 

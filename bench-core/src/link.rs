@@ -67,11 +67,12 @@ impl Signal {
 }
 
 /// What the completion of an operation proves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Completion {
     /// The source may be reused. The loops add a flush or wait for the receiver's word.
+    #[default]
     Local,
     /// The data is at its destination.
     Remote,

@@ -3,12 +3,16 @@
 //! Stored results must open in every later release: add fields with defaults, and never rename,
 //! remove or reinterpret one without raising [`FORMAT`] and migrating.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
 use crate::case::Case;
+use crate::finding::Finding;
 use crate::histogram::Encoded;
 use crate::host::Host;
+use crate::imported::Imported;
 use crate::link::Completion;
 use crate::{Side, Sides};
 
@@ -21,6 +25,7 @@ pub enum Record {
     Run(Header),
     Host { side: Side, host: Host },
     Trial(Box<Trial>),
+    Finding { case: String, finding: Finding },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,7 +87,7 @@ pub struct Trial {
     pub log: Sides<Vec<String>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Measurement {
     pub path: String,
     pub verified: bool,
@@ -104,6 +109,8 @@ pub struct Measurement {
     pub ceiling: Option<f64>,
     pub sides: Sides<SideFacts>,
     pub warnings: Vec<Warning>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub imported: Option<Imported>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -156,11 +163,13 @@ pub struct Run {
     pub header: Header,
     pub hosts: Sides<Host>,
     pub trials: Vec<Trial>,
+    /// By [`Case::id`]: why a case failed or was slow, the likeliest cause first.
+    pub findings: BTreeMap<String, Vec<Finding>>,
 }
 
 impl Run {
     pub fn new(header: Header) -> Self {
-        Self { header, hosts: Sides::default(), trials: Vec::new() }
+        Self { header, hosts: Sides::default(), trials: Vec::new(), findings: BTreeMap::new() }
     }
 
     pub(crate) fn add(&mut self, record: Record) {
@@ -168,6 +177,9 @@ impl Run {
             Record::Run(header) => self.header = header,
             Record::Host { side, host } => self.hosts[side] = host,
             Record::Trial(trial) => self.trials.push(*trial),
+            Record::Finding { case, finding } => {
+                self.findings.entry(case).or_default().push(finding)
+            }
         }
     }
 }

@@ -5,6 +5,7 @@ mod columns;
 mod csv_file;
 mod expect;
 mod html;
+pub mod perftest;
 mod summary;
 mod table;
 

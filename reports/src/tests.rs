@@ -13,6 +13,7 @@ fn measured(case: &Case, each_ns: u64, count: u64) -> Trial {
     let mut histogram = Histogram::default();
     (0..count).for_each(|_| histogram.record(each_ns));
     let measurement = Measurement {
+        imported: None,
         path: "shm".into(),
         verified: true,
         iterations: count,

@@ -10,6 +10,7 @@ mod file;
 mod keys;
 mod layer;
 mod library;
+pub mod perftest;
 mod plan;
 mod values;
 

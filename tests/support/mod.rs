@@ -16,12 +16,11 @@ pub struct Test {
 
 /// Lists a module's test functions, each with what it needs in brackets.
 macro_rules! tests {
-    ($($function:ident $([$($need:ident),+])?),* $(,)?) => {
+    ($($function:ident $([$($need:ident $(($name:literal))?),+])?),* $(,)?) => {
         pub fn tests() -> Vec<$crate::support::Test> {
-            let module = module_path!().trim_start_matches("end_to_end::");
             vec![$($crate::support::Test {
-                name: format!("{module}::{}", stringify!($function)),
-                needs: vec![$($($crate::support::Need::$need),+)?],
+                name: concat!(module_path!(), "::", stringify!($function)).replace("end_to_end::", ""),
+                needs: vec![$($($crate::support::Need::$need $(($name))?),+)?],
                 run: Box::new($function),
             }),*]
         }

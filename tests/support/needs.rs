@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use bench_core::host;
 
 #[derive(Clone, Copy)]
+#[allow(dead_code)]
 pub enum Need {
     /// UCX 1.13 with its headers, under the prefix in `PUTGET_TEST_UCX_OLD`.
     UcxOld,
@@ -30,10 +31,15 @@ pub enum Need {
     TwoCores,
     /// `script`, which gives a program a terminal.
     Terminal,
+    /// A program on the PATH.
+    Program(&'static str),
+    /// The right to make network namespaces.
+    Namespaces,
 }
 
 fn has_program(name: &str) -> bool {
-    Command::new(name).arg("--version").output().is_ok()
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|folder| folder.join(name).is_file())
 }
 
 impl Need {
@@ -46,7 +52,8 @@ impl Need {
             Self::Mercury => "mercury",
             Self::RdmaCore => "rdma-core",
             Self::Guest => "guest",
-            Self::Backend(name) => name,
+            Self::Backend(name) | Self::Program(name) => name,
+            Self::Namespaces => "namespaces",
             Self::Gpu => "gpu",
             Self::Compiler => "compiler",
             Self::HugePages => "huge-pages",
@@ -80,6 +87,11 @@ impl Need {
                 std::thread::available_parallelism().is_ok_and(|count| count.get() > 1)
             }
             Self::Terminal => has_program("script"),
+            Self::Program(name) => has_program(name),
+            Self::Namespaces => {
+                let made = Command::new("unshare").args(["--net", "--mount", "true"]).output();
+                made.is_ok_and(|made| made.status.success())
+            }
         }
     }
 

@@ -73,7 +73,7 @@ pub struct Output {
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
-    folder: TempDir,
+    pub folder: TempDir,
 }
 
 impl Output {

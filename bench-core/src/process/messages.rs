@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Phase;
 use crate::case::{Case, Settings};
-use crate::host::Host;
+use crate::host::{Facts, Host};
 use crate::record::Measurement;
 use crate::{Result, Side, Sides};
 
@@ -35,7 +35,7 @@ pub enum FromAgent {
 }
 
 /// What a worker is started with. It serves every trial that has the same.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Launch {
     pub transport: String,
     pub options: Settings,
@@ -51,14 +51,21 @@ impl Launch {
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Load the library and say what it is.
-    Probe,
-    Trial {
-        case: Box<Case>,
-        nonce: u64,
-        meeting: Meeting,
-    },
+    Ask(Question),
+    Trial { case: Box<Case>, nonce: u64, meeting: Meeting },
 }
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Question {
+    /// Load the library and say what it is, in the fact [`ABOUT`].
+    About,
+    /// The same, with all else that the library tells.
+    Library,
+    /// Load nothing, and describe the machine.
+    Machine,
+}
+
+pub const ABOUT: &str = "about";
 
 /// How a worker finds the other side, and so which side it is.
 #[derive(Serialize, Deserialize)]
@@ -76,7 +83,7 @@ pub enum Report {
     Listening(SocketAddr),
     /// The libraries are set up. The agent answers with `()` when it has noted their segments.
     Connected,
-    Found(Result<String>),
+    Found(Result<Facts>),
     Finished(Side, Result<Option<Box<Measurement>>>),
 }
 

@@ -18,6 +18,7 @@ mod worker;
 use std::process::ExitCode;
 
 use crate::backend::Descriptor;
+use crate::host::Facts;
 pub(crate) use channel::{Channel, is_hang_up};
 pub(crate) use pulse::{Phase, Pulse};
 pub use schedule::{Event, run_plan};
@@ -27,12 +28,12 @@ const AGENT: &str = "internal-agent";
 const WORKER: &str = "internal-worker";
 
 /// If this process was started as an agent or a worker, does that job and returns its exit status.
-/// `main` calls this first.
-pub fn serve_parent(registry: &'static [Descriptor]) -> Option<ExitCode> {
+/// `main` calls this first. `survey` answers [`Supervisor::survey`].
+pub fn serve_parent(registry: &'static [Descriptor], survey: fn() -> Facts) -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
     let result = match (arguments.next()?.to_str()?, arguments.next()) {
         (AGENT, None) => agent::main(),
-        (WORKER, Some(pulse)) => worker::main(registry, pulse.as_ref()),
+        (WORKER, Some(pulse)) => worker::main(registry, survey, pulse.as_ref()),
         _ => return None,
     };
     let report = |error| {

@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 
 use super::channel::wait_readable;
 use super::child::{self, Child};
-use super::messages::{FromAgent, Launch, Meeting, Order, Report, ToAgent};
+use super::messages::{ABOUT, FromAgent, Launch, Meeting, Order, Question, Report, ToAgent};
 use super::verdict::Evidence;
 use super::{AGENT, agent};
 use crate::case::{Case, Effort, Settings};
-use crate::host::Host;
+use crate::host::{Facts, Host};
 use crate::record::{Outcome, Trial};
 use crate::{Context, Error, Result, Side, Sides};
 
@@ -125,7 +125,7 @@ impl Supervisor {
     }
 
     /// Lets idle workers end, so that the next trial gets new ones.
-    pub(super) fn retire_workers(&mut self) {
+    pub fn retire_workers(&mut self) {
         if self.launched.is_some() {
             self.stop_workers(true, &mut Evidence::default());
         }
@@ -143,25 +143,43 @@ impl Supervisor {
     /// Loads a back end in a worker, and says what was found or why nothing was.
     pub fn probe(&mut self, transport: &str, options: Settings) -> Result<String> {
         let launch = Launch { transport: transport.into(), options, env: Settings::new() };
+        let launch = Sides::from_fn(|_| launch.clone());
+        let mut facts = self.ask(Side::Initiator, launch, Question::About)?;
+        Ok(facts.remove(ABOUT).unwrap_or_default())
+    }
+
+    /// What the library that `side` would use for this case tells of itself.
+    pub fn inspect(&mut self, side: Side, case: &Case) -> Result<Facts> {
+        self.ask(side, Sides::from_fn(|side| Launch::of(case, side)), Question::Library)
+    }
+
+    /// Describes a side's machine, as a worker with this environment sees it.
+    pub fn survey(&mut self, side: Side, env: &Sides<Settings>) -> Result<Facts> {
+        let launch = Sides::from_fn(|side| Launch { env: env[side].clone(), ..Launch::default() });
+        self.ask(side, launch, Question::Machine)
+    }
+
+    fn ask(&mut self, side: Side, launch: Sides<Launch>, question: Question) -> Result<Facts> {
         let timeout = Effort::default().timeout;
-        self.prepare(&Sides::from_fn(|_| launch.clone()))?;
-        self.tell(Side::Initiator, &ToAgent::Order { launch, order: Order::Probe, timeout });
+        self.prepare(&launch)?;
+        let (launch, order) = (launch[side].clone(), Order::Ask(question));
+        self.tell(side, &ToAgent::Order { launch, order, timeout });
         let deadline = Instant::now() + timeout;
-        while let Some((_, Ok(message))) = self.hear(&[Side::Initiator], deadline, true) {
+        while let Some((_, Ok(message))) = self.hear(&[side], deadline, true) {
             match message {
-                FromAgent::Report { report: Report::Found(about), .. } => return about,
+                FromAgent::Report { report: Report::Found(facts), .. } => return facts,
                 FromAgent::Died => break,
                 _ => {}
             }
         }
         let mut evidence = Evidence::default();
-        evidence.results.target = Some(Ok(None));
+        evidence.results[side.other()] = Some(Ok(None));
         self.stop_workers(false, &mut evidence);
         Err(Error::failed(evidence.explain(timeout).1))
     }
 
     /// Runs one repeat of a case. `None` means that the run was interrupted.
-    pub(super) fn trial(&mut self, case: &Case, repeat: u32) -> Result<Option<Trial>> {
+    pub fn trial(&mut self, case: &Case, repeat: u32) -> Result<Option<Trial>> {
         self.prepare(&Sides::from_fn(|side| Launch::of(case, side)))?;
         let mut evidence = self.conduct(case)?;
         let cut_short = self.is_interrupted() && !evidence.is_clean();

@@ -8,10 +8,11 @@ use std::thread;
 
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use super::messages::{Launch, Meeting, Order, Report};
+use super::messages::{ABOUT, Launch, Meeting, Order, Question, Report};
 use super::{Channel, Phase, Pulse, child};
 use crate::backend::{Backend, Descriptor};
 use crate::case::Case;
+use crate::host::Facts;
 use crate::trial::{self, peer};
 use crate::{Context, Peer, Result, Side, Sides};
 
@@ -25,7 +26,7 @@ struct Worker {
     pulse: Pulse,
 }
 
-pub fn main(registry: &'static [Descriptor], pulse: &Path) -> Result<()> {
+pub fn main(registry: &'static [Descriptor], survey: fn() -> Facts, pulse: &Path) -> Result<()> {
     // If the agent died before this, opening its pulse fails.
     set_parent_process_death_signal(Some(Signal::KILL)).context("tying the worker to its agent")?;
     let pulse = Pulse::open(pulse).context("opening the agent's progress counter")?;
@@ -43,10 +44,9 @@ pub fn main(registry: &'static [Descriptor], pulse: &Path) -> Result<()> {
     let mut loaded = Sides::<Loaded>::default();
     while let Ok(order) = worker.with_agent(Channel::receive) {
         match order {
-            Order::Probe => {
-                let about =
-                    worker.load(Side::Initiator, &mut loaded.initiator).and_then(|b| b.about());
-                worker.report(&Report::Found(about))?;
+            Order::Ask(Question::Machine) => worker.report(&Report::Found(Ok(survey())))?,
+            Order::Ask(question) => {
+                worker.report(&Report::Found(worker.describe(question, &mut loaded.initiator)))?;
             }
             Order::Trial { case, nonce, meeting } => {
                 worker.meet(&case, nonce, meeting, &mut loaded)?;
@@ -70,6 +70,15 @@ impl Worker {
         let open = Descriptor::find(self.registry, &self.launch.transport)?.open;
         let backend = loaded.take().map_or_else(|| open(&self.launch.options), Ok)?;
         Ok(loaded.insert(backend))
+    }
+
+    fn describe(&self, question: Question, loaded: &mut Loaded) -> Result<Facts> {
+        let backend = self.load(Side::Initiator, loaded)?;
+        let mut facts = Facts::from([(ABOUT.into(), backend.about()?)]);
+        if matches!(question, Question::Library) {
+            facts.extend(backend.facts()?);
+        }
+        Ok(facts)
     }
 
     fn meet(

@@ -180,7 +180,7 @@ impl Trial<'_, '_> {
             intervals: timeline.into_intervals(),
             ceiling: ceiling(case, mine.ceiling.or(theirs.ceiling)),
             sides: Sides { initiator: mine.facts, target: theirs.facts },
-            warnings: Vec::new(),
+            ..Default::default()
         };
         measurement.warnings = warnings::about(case, &measurement, self.crew.is_crowded());
         Ok(measurement)

@@ -108,7 +108,7 @@ mod tests {
             intervals: vec![Interval { operations: 100, elapsed_ns: 100_000 }; 10],
             ceiling: Some(2e9),
             sides: Sides::from_fn(|_| facts.clone()),
-            warnings: Vec::new(),
+            ..Default::default()
         };
         change(&mut case, &mut measurement);
         about(&case, &measurement, false).iter().map(|warning| warning.kind).collect()

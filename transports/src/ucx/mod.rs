@@ -2,6 +2,7 @@
 
 mod context;
 mod endpoint;
+mod facts;
 mod inbox;
 mod link;
 mod path;
@@ -13,6 +14,7 @@ use std::sync::{Arc, Weak};
 use bench_core::backend::{Backend, Descriptor, Device, OptionSpec, Setup, Values};
 use bench_core::buffer::{Buffer, Request};
 use bench_core::case::{Case, Op, Settings};
+use bench_core::host::Facts;
 use bench_core::memory::{Kind, Memory, Pair};
 use bench_core::{Connection, Peer, Result};
 
@@ -99,6 +101,10 @@ impl Ucx {
 impl Backend for Ucx {
     fn about(&self) -> Result<String> {
         Ok(self.library.about().into())
+    }
+
+    fn facts(&self) -> Result<Facts> {
+        facts::of(self.library)
     }
 
     fn device(&mut self, memory: Memory) -> Result<Option<Device>> {

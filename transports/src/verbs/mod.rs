@@ -5,6 +5,7 @@ mod cm;
 mod cm_sys;
 mod connect;
 mod device;
+mod facts;
 mod gids;
 mod link;
 mod options;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 use bench_core::backend::{Backend, Descriptor, Device, Setup};
 use bench_core::buffer::{Buffer, Request};
 use bench_core::case::{Case, Op};
+use bench_core::host::Facts;
 use bench_core::memory::{Kind, Memory};
 use bench_core::{Connection, Peer, Result, Side};
 
@@ -81,6 +83,10 @@ struct Verbs(Arc<Port>);
 impl Backend for Verbs {
     fn about(&self) -> Result<String> {
         Ok(self.0.about())
+    }
+
+    fn facts(&self) -> Result<Facts> {
+        facts::of(&self.0)
     }
 
     fn device(&mut self, memory: Memory) -> Result<Option<Device>> {

@@ -1,0 +1,10 @@
+//! `putget compare`
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Arguments {}
+
+pub fn main(_: Arguments) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("`putget compare` is not built yet")
+}

@@ -1,0 +1,70 @@
+//! A run's folder, and the reports that go into it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use bench_core::journal;
+use bench_core::record::Run;
+use reports::Summary;
+
+use crate::{BadInput, output};
+
+const CSV: &str = "results.csv";
+const PAGE: &str = "report.html";
+const DEFAULT_PARENT: &str = "putget-runs";
+
+pub fn chosen(folder: PathBuf) -> Result<PathBuf, BadInput> {
+    let name = folder.display();
+    if let Some(file) =
+        [journal::FILE_NAME, CSV, PAGE].iter().find(|file| folder.join(file).exists())
+    {
+        return Err(BadInput(format!("{name} already holds a run ({file}); choose another --out")));
+    }
+    fs::create_dir_all(&folder)
+        .map_err(|error| BadInput(format!("cannot make the folder {name}: {error}")))?;
+    Ok(folder)
+}
+
+pub fn new(name: &str) -> Result<PathBuf, BadInput> {
+    let cannot = |error| {
+        BadInput(format!(
+            "cannot make a folder in {DEFAULT_PARENT}: {error}; choose one with --out"
+        ))
+    };
+    fs::create_dir_all(DEFAULT_PARENT).map_err(cannot)?;
+    let (mut folder, mut number) = (Path::new(DEFAULT_PARENT).join(name), 1);
+    loop {
+        match fs::create_dir(&folder) {
+            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => number += 1,
+            result => return result.map(|()| folder).map_err(cannot),
+        }
+        folder.set_file_name(format!("{name}-{number}"));
+    }
+}
+
+/// Prints the table and writes the files. Returns whether the run was a success.
+pub fn report(run: &Run, folder: &Path) -> anyhow::Result<bool> {
+    let summary = Summary::of(run)?;
+    let printed = output::print(reports::table(&summary));
+    reports::warnings(&summary)
+        .iter()
+        .for_each(|warning| output::note(format_args!("warning: {warning}")));
+    write_reports(&summary, folder)?;
+    printed.map(|()| summary.is_success())
+}
+
+pub fn write_reports(summary: &Summary, folder: &Path) -> anyhow::Result<()> {
+    for (name, bytes) in
+        [(CSV, reports::csv(summary)?), (PAGE, reports::html(summary)?.into_bytes())]
+    {
+        let path = folder.join(name);
+        fs::write(&path, bytes).with_context(|| format!("writing {}", path.display()))?;
+    }
+    output::note(format_args!(
+        "Wrote {}, with {CSV} and {} beside it.",
+        folder.join(PAGE).display(),
+        journal::FILE_NAME
+    ));
+    Ok(())
+}

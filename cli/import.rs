@@ -1,0 +1,10 @@
+//! `putget import`
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Arguments {}
+
+pub fn main(_: Arguments) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("`putget import` is not built yet")
+}

@@ -1,0 +1,49 @@
+//! Running a plan, for every command that does.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use bench_core::journal::Journal;
+use bench_core::process::{Event, Supervisor, run_plan};
+use bench_core::record::{FORMAT, Header};
+use indicatif::{ProgressBar, ProgressStyle};
+use scenarios::Plan;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use transports::REGISTRY;
+
+/// For a run that starts now.
+pub fn header(plan: Plan) -> Header {
+    let started = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+    let putget = env!("CARGO_PKG_VERSION").into();
+    Header { format: FORMAT, putget, name: plan.name, started, plan: plan.cases }
+}
+
+/// The first signal sets the flag, which ends a run with its results so far; a second ends the
+/// program at once.
+pub fn interruption() -> anyhow::Result<Arc<AtomicBool>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, interrupted.clone())?;
+        signal_hook::flag::register(signal, interrupted.clone())?;
+    }
+    Ok(interrupted)
+}
+
+/// Runs the journal's plan, and then notes why cases failed or were slow.
+pub fn run(supervisor: &mut Supervisor, journal: &mut Journal) -> anyhow::Result<()> {
+    let plan = &journal.run().header.plan;
+    let bar = progress_bar(plan.iter().map(|case| u64::from(case.effort.repeats)).sum())?;
+    let ran = run_plan(supervisor, REGISTRY, journal, |event| match event {
+        Event::Starting(case) => bar.set_message(case.id()),
+        Event::Settled(trials) => bar.inc(trials.into()),
+    });
+    bar.finish_and_clear();
+    ran?;
+    crate::doctor::annotate(supervisor, journal)
+}
+
+/// It draws only on a terminal, and only between trials, so that it disturbs none.
+pub fn progress_bar(trials: u64) -> anyhow::Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{bar:24} {pos}/{len} trials, {elapsed}  {wide_msg}")?;
+    Ok(ProgressBar::new(trials).with_style(style))
+}

@@ -1,0 +1,10 @@
+//! `putget report`
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Arguments {}
+
+pub fn main(_: Arguments) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("`putget report` is not built yet")
+}

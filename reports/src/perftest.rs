@@ -1,0 +1,1 @@
+//! Results in the formats of ucx_perftest and perftest.

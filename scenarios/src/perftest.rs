@@ -1,0 +1,1 @@
+//! The command lines of ucx_perftest and perftest, as cases.

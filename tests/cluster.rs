@@ -1,0 +1,3 @@
+//! Runs under mpirun and srun.
+
+crate::support::tests![];

@@ -1,0 +1,3 @@
+//! `putget compare`.
+
+crate::support::tests![];

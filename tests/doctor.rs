@@ -1,0 +1,3 @@
+//! `putget doctor`.
+
+crate::support::tests![];

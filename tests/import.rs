@@ -1,0 +1,3 @@
+//! `putget import`.
+
+crate::support::tests![];

@@ -1,0 +1,3 @@
+//! `putget nightly`.
+
+crate::support::tests![];

@@ -1,0 +1,3 @@
+//! The command lines of ucx_perftest and perftest.
+
+crate::support::tests![];

@@ -1,0 +1,3 @@
+//! `putget report`.
+
+crate::support::tests![];

@@ -1,0 +1,3 @@
+//! `putget serve` and `run --peer`.
+
+crate::support::tests![];

@@ -2,6 +2,7 @@
 
 use bench_core::units::{format_bandwidth, format_rate, format_size, format_time};
 
+use crate::findings;
 use crate::summary::{Figures, Row, Summary, own_details};
 
 pub struct Column {
@@ -33,9 +34,9 @@ pub fn columns(summary: &Summary) -> Vec<Column> {
         column("of link", true, &|_, figures| percent(figures.ceiling_share)),
         column("rate", true, &|_, figures| Some(format_rate(figures.ops_per_s))),
         column("spread", true, &|_, figures| percent(figures.spread)),
-        column("path", false, &|_, figures| {
+        column("path", false, &|row, figures| {
             let marks = figures.warnings.iter().map(|warning| format!(" [{}]", warning.kind));
-            Some(figures.path.clone() + &marks.collect::<String>())
+            Some(figures.path.clone() + &marks.collect::<String>() + &findings::marks(row))
         }),
     ];
     columns.retain(|column| column.cells.iter().any(|cell| !cell.is_empty()));

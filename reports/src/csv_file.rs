@@ -3,6 +3,7 @@
 use bench_core::record::Measurement;
 use bench_core::{Context, Result};
 
+use crate::findings;
 use crate::summary::{Figures, Row, Summary, median};
 
 type Column = (&'static str, fn(&Row) -> String);
@@ -49,6 +50,7 @@ const COLUMNS: &[Column] = &[
         })
     }),
     ("missed", |row| row.missed.join("; ")),
+    ("finding", |row| findings::rules(row).join(" ")),
 ];
 
 /// An unknown figure is empty.

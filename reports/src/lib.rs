@@ -4,6 +4,7 @@
 mod columns;
 mod csv_file;
 mod expect;
+mod findings;
 mod html;
 pub mod perftest;
 mod summary;

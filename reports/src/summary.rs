@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use bench_core::case::{Case, Mode};
+use bench_core::finding::Finding;
 use bench_core::histogram::Histogram;
 use bench_core::record::{Measurement, Outcome, Run, Trial, Warning};
 use bench_core::{Result, Sides};
@@ -25,6 +26,7 @@ pub(crate) struct Row<'r> {
     pub figures: Option<Figures<'r>>,
     /// The expectations that it did not meet.
     pub missed: Vec<String>,
+    pub findings: &'r [Finding],
 }
 
 pub(crate) struct Figures<'r> {
@@ -126,7 +128,7 @@ impl<'r> Figures<'r> {
 }
 
 impl<'r> Row<'r> {
-    fn of(id: String, case: &'r Case, trials: &[&'r Trial]) -> Result<Self> {
+    fn of(run: &'r Run, id: String, case: &'r Case, trials: &[&'r Trial]) -> Result<Self> {
         let worst = trials.iter().max_by_key(|trial| trial.outcome);
         let outcome = worst.map_or(Outcome::Skipped, |trial| trial.outcome);
         let reason =
@@ -137,7 +139,8 @@ impl<'r> Row<'r> {
         let figures = is_measured.then(|| Figures::of(case, measurements)).transpose()?;
         let missed = expect::missed(&case.expect, outcome, figures.as_ref());
         let (reason, log) = (reason.unwrap_or_default(), worst.map(|trial| &trial.log));
-        Ok(Self { id, case, outcome, reason, log, figures, missed })
+        let findings = run.findings.get(&id).map_or(&[][..], Vec::as_slice);
+        Ok(Self { id, case, outcome, reason, log, figures, missed, findings })
     }
 
     /// Whether this row makes the run a failure.
@@ -154,7 +157,7 @@ impl<'r> Summary<'r> {
         let row = |case: &'r Case| {
             let id = case.id();
             let trials = trials.get(id.as_str()).map_or(&[][..], Vec::as_slice);
-            Row::of(id, case, trials)
+            Row::of(run, id, case, trials)
         };
         Ok(Self { run, rows: run.header.plan.iter().map(row).collect::<Result<_>>()? })
     }

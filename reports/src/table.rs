@@ -4,14 +4,23 @@ use bench_core::record::Outcome;
 use comfy_table::{CellAlignment, Table, presets};
 
 use crate::columns::columns;
-use crate::summary::Summary;
+use crate::findings::{self, Group};
+use crate::summary::{Row, Summary};
 
-/// Of the cases skipped for one reason, this many are named. The files have them all.
-const SKIPS_NAMED: usize = 2;
+/// Of the cases that share a skip or a finding, this many are named. The files have them all.
+const NAMED: usize = 2;
 
 /// What libraries print must not steer the terminal.
 fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
+}
+
+/// One line for each case, or for the first few if it may be `brief`.
+fn name(rows: &[&Row], brief: bool, marks: fn(&Row) -> String) -> Vec<String> {
+    let named = if brief && rows.len() > NAMED + 1 { NAMED } else { rows.len() };
+    let lines = rows[..named].iter().map(|row| plain(&format!("    {}{}", row.id, marks(row))));
+    let rest = (rows.len() > named).then(|| format!("    and {} more", rows.len() - named));
+    lines.chain(rest).collect()
 }
 
 pub fn table(summary: &Summary) -> String {
@@ -39,19 +48,20 @@ pub fn table(summary: &Summary) -> String {
     }
     for rows in summary.unmeasured() {
         let (outcome, reason) = (rows[0].outcome, plain(rows[0].reason));
-        let named = if outcome == Outcome::Skipped && rows.len() > SKIPS_NAMED + 1 {
-            SKIPS_NAMED
-        } else {
-            rows.len()
-        };
         lines.push(format!("{outcome}: {reason}"));
-        lines.extend(rows[..named].iter().map(|row| format!("    {}", row.id)));
-        lines.extend((rows.len() > named).then(|| format!("    and {} more", rows.len() - named)));
+        lines.extend(name(&rows, outcome == Outcome::Skipped, findings::marks));
     }
     for row in &summary.rows {
         lines.extend(
             row.missed.iter().map(|miss| format!("missed: {}\n    {}", plain(miss), row.id)),
         );
+    }
+    for Group { finding, rows } in findings::groups(summary) {
+        let labelled = |label: &str, text: &str| format!("    {label}: {}", plain(text));
+        lines.push(plain(&format!("[{}] {}: {}", finding.rule, finding.severity, finding.problem)));
+        lines.extend(name(&rows, true, |_| String::new()));
+        lines.extend(finding.evidence.iter().map(|evidence| labelled("evidence", evidence)));
+        lines.push(labelled("fix", &finding.fix));
     }
     lines.push(format!("{}: {}", plain(&summary.run.header.name), summary.tally()));
     lines.join("\n")

@@ -1,6 +1,7 @@
 use std::collections::HashMap;
 
 use bench_core::case::{Case, Expectation, Mode, Op};
+use bench_core::finding::{Finding, Severity};
 use bench_core::histogram::Histogram;
 use bench_core::link::Completion;
 use bench_core::record::{FORMAT, Header, Measurement, Outcome, Run, Trial, Warning, WarningKind};
@@ -119,6 +120,32 @@ fn a_limit_that_cannot_be_checked_is_missed() {
     assert_eq!(missed(100, 100), "");
     assert_eq!(missed(101, 100), "p99 101 ns is above max-p99 100 ns");
     assert!(missed(1, 99).contains("too few samples"));
+}
+
+#[test]
+fn a_finding_that_rows_share_is_said_once() {
+    let (a, b, c) = (case(1), case(2), case(3));
+    let trials =
+        vec![measured(&a, 1, 1), unmeasured(&b, Outcome::Failed, "no"), measured(&c, 1, 1)];
+    let mut run = run(&[&a, &b, &c], trials);
+    let finding = Finding {
+        rule: "emulated".into(),
+        severity: Severity::Warning,
+        problem: "the problem".into(),
+        evidence: vec!["the evidence".into()],
+        fix: "the cure".into(),
+    };
+    run.findings.extend([&a, &b].map(|case| (case.id(), vec![finding.clone()])));
+
+    let rules: Vec<_> = rows(&run).iter().map(|row| row["finding"].clone()).collect();
+    assert_eq!(rules, ["emulated", "emulated", ""]);
+    let summary = Summary::of(&run).unwrap();
+    let table = crate::table(&summary);
+    assert!(table.contains("shm [emulated]\n") && table.contains(" 2B [emulated]\n"), "{table}");
+    for text in [table, crate::html(&summary).unwrap()] {
+        let counts = ["the problem", "the evidence", "the cure"].map(|s| text.matches(s).count());
+        assert_eq!(counts, [1; 3]);
+    }
 }
 
 /// The example is stored in format 1, which every release must open whole.

@@ -10,6 +10,7 @@ use bench_core::{Result, Side};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::columns::columns;
+use crate::findings::{self, Group};
 use crate::summary::Summary;
 
 pub fn html(summary: &Summary) -> Result<String> {
@@ -60,12 +61,23 @@ fn problems(summary: &Summary) -> Markup {
             @let is_failure = rows[0].outcome.is_failure();
             details.problem.bad[is_failure] open[is_failure] {
                 summary { b { (rows.len()) " " (rows[0].outcome) } ": " (rows[0].reason) }
-                ul { @for row in &rows { li { code { (row.id) } } } }
+                ul { @for row in &rows { li { code { (row.id) } (findings::marks(row)) } } }
                 @for side in Side::BOTH {
                     @if let Some(log) = rows[0].log.filter(|log| !log[side].is_empty()) {
                         p { "The " (side) " printed:" }
                         pre { (log[side].join("\n")) }
                     }
+                }
+            }
+        }
+        @for Group { finding, rows } in findings::groups(summary) {
+            div.problem {
+                b { "[" (finding.rule) "] " (finding.severity) } ": " (finding.problem)
+                ul { @for evidence in &finding.evidence { li { (evidence) } } }
+                p { b { "Fix" } ": " (finding.fix) }
+                details {
+                    summary { "Cases: " (rows.len()) }
+                    ul { @for row in &rows { li { code { (row.id) } } } }
                 }
             }
         }

@@ -173,7 +173,7 @@ impl Endpoint {
     }
 }
 
-fn printed(print: impl FnOnce(*mut libc::FILE)) -> Result<String> {
+pub(super) fn printed(print: impl FnOnce(*mut libc::FILE)) -> Result<String> {
     let (mut text, mut len) = (null_mut(), 0);
     // SAFETY: after `fclose`, `text` is `len` bytes from malloc.
     unsafe {

@@ -26,7 +26,7 @@ pub struct Host {
 }
 
 impl Host {
-    pub(crate) fn this() -> Self {
+    pub fn this() -> Self {
         let uname = rustix::system::uname();
         let gpus: Vec<String> = (fs::read_dir("/proc/driver/nvidia/gpus").into_iter().flatten())
             .filter_map(|gpu| field(gpu.ok()?.path().join("information"), "Model"))
@@ -64,7 +64,7 @@ pub fn read(path: impl AsRef<Path>) -> Option<String> {
 }
 
 /// The value on a file's `name: value` line.
-fn field(path: impl AsRef<Path>, name: &str) -> Option<String> {
+pub fn field(path: impl AsRef<Path>, name: &str) -> Option<String> {
     let text = read(path)?;
     let mut fields = text.lines().filter_map(|line| line.split_once(':'));
     fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().to_owned())

@@ -26,6 +26,7 @@ pub mod pattern;
 pub mod process;
 pub mod record;
 mod side;
+pub mod text;
 mod trial;
 pub mod units;
 pub mod words;

@@ -1,12 +1,10 @@
 //! Reads a scenario's TOML.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
 use bench_core::backend::Descriptor;
-use bench_core::words;
+use bench_core::{text, words};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -31,32 +29,8 @@ pub struct Scenario {
 pub fn load(path: &Path, registry: &[Descriptor]) -> Result<Scenario, Mistake> {
     let name = path.display().to_string();
     let origin = Origin::File(name.as_str().into());
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| origin.mistake(format!("cannot be read: {error}")))? as u64 > MOST_BYTES
-    {
-        return Err(origin.mistake("a scenario file is at most 1 MiB; is this the right file?"));
-    }
-    let text = decode(&bytes).map_err(|line| {
-        let origin = Origin::Line { file: name.as_str().into(), line };
-        origin.mistake("this is not UTF-8 text; save the file as UTF-8")
-    })?;
+    let text = text::read(path, MOST_BYTES).map_err(|message| origin.mistake(message))?;
     parse(&name, &text, registry)
-}
-
-/// UTF-8, or UTF-16 with a byte order mark as Windows writes it. The error is a line's number.
-pub fn decode(bytes: &[u8]) -> Result<String, usize> {
-    let utf16 = |units: &[u8], read: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = units.as_chunks().0.iter().copied().map(read).collect();
-        String::from_utf16(&units).map_err(|_| 1)
-    };
-    match bytes {
-        [0xff, 0xfe, units @ ..] => utf16(units, u16::from_le_bytes),
-        [0xfe, 0xff, units @ ..] => utf16(units, u16::from_be_bytes),
-        _ => str::from_utf8(bytes).map(String::from).map_err(|error| {
-            1 + bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count()
-        }),
-    }
 }
 
 /// Turns places in a file's text into lines.

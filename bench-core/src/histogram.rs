@@ -53,6 +53,10 @@ impl Histogram {
         (!self.0.is_empty()).then(|| self.0.max())
     }
 
+    pub fn stdev(&self) -> f64 {
+        self.0.stdev()
+    }
+
     /// `None` unless there are enough samples for one to lie above it: 100 for the 99th.
     pub fn percentile(&self, percent: f64) -> Option<u64> {
         let above = self.samples() as f64 * (100.0 - percent) / 100.0;
@@ -68,6 +72,10 @@ impl Histogram {
 }
 
 impl Encoded {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     pub fn decode(&self) -> Result<Histogram> {
         let bytes = STANDARD.decode(&self.0).context("decoding a histogram")?;
         let histogram = Deserializer::new().deserialize(&mut bytes.as_slice());

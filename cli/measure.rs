@@ -11,11 +11,15 @@ use scenarios::Plan;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use transports::REGISTRY;
 
+/// In RFC 3339.
+pub fn now() -> String {
+    jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+}
+
 /// For a run that starts now.
 pub fn header(plan: Plan) -> Header {
-    let started = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
     let putget = env!("CARGO_PKG_VERSION").into();
-    Header { format: FORMAT, putget, name: plan.name, started, plan: plan.cases }
+    Header { format: FORMAT, putget, name: plan.name, started: now(), plan: plan.cases }
 }
 
 /// The first signal sets the flag, which ends a run with its results so far; a second ends the

@@ -1,10 +1,133 @@
 //! `putget serve`
 
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Arguments {}
+use anyhow::Context;
+use bench_core::backend::Descriptor;
+use bench_core::remote::{self, Activity, Door, SERVICE, Terms, Token};
+use bench_core::{host, words};
+use transports::REGISTRY;
 
-pub fn main(_: Arguments) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`putget serve` is not built yet")
+use crate::run::peer::{self, PORT};
+use crate::{BadInput, measure, output};
+
+/// Be the target for `run --peer` and `doctor --peer`, one client after another, until Ctrl-C
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  head -c 24 /dev/urandom | base64 > token      once; copy the file to both hosts
+  putget serve --token-file token               on node2
+  putget run --peer node2 --token-file token    on node1
+  putget serve --token-file token --option device=mlx5_1 --option ucx.library=/opt/ucx/lib/libucp.so.0
+
+A client chooses the cases and tuning variables, and never a library, a path or a command.")]
+pub struct Arguments {
+    /// Port 0 picks a free one [default: port 17171 of every interface with a token, else of loopback]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    listen: Option<String>,
+    /// A file with the secret that clients must have; needed beyond loopback
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// This side's own option, whatever a client asks for, such as device=mlx5_0
+    #[arg(long, value_name = "[BACKEND.]NAME=VALUE")]
+    option: Vec<String>,
+    /// This side's own environment variable
+    #[arg(long, value_name = "NAME=VALUE")]
+    env: Vec<String>,
+    /// This side's own cores, such as 2 or 4-7
+    #[arg(long, value_name = "LIST")]
+    cpus: Option<String>,
+}
+
+pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let terms = arguments.terms()?;
+    let token = arguments.token_file.as_deref().map(Token::read).transpose().map_err(BadInput)?;
+    let addresses: Vec<SocketAddr> = match (&arguments.listen, &token) {
+        (Some(text), _) => peer::resolve("--listen", text)?,
+        // The first takes both families, and the second is for a host without IPv6.
+        (None, Some(_)) => {
+            vec![(Ipv6Addr::UNSPECIFIED, PORT).into(), (Ipv4Addr::UNSPECIFIED, PORT).into()]
+        }
+        (None, None) => vec![(Ipv4Addr::LOCALHOST, PORT).into()],
+    };
+    if token.is_none() && addresses.iter().any(|address| !address.ip().to_canonical().is_loopback())
+    {
+        let message = "beyond loopback a server needs a secret; make one with `head -c 24 \
+                       /dev/urandom | base64 > token`, and give both ends --token-file token";
+        return Err(BadInput(message.into()).into());
+    }
+    let listener = TcpListener::bind(&addresses[..]).map_err(|error| {
+        let tried: Vec<String> = addresses.iter().map(SocketAddr::to_string).collect();
+        BadInput(format!(
+            "cannot listen on {}: {error}; choose another --listen",
+            tried.join(" or ")
+        ))
+    })?;
+    let interrupted = measure::interruption()?;
+    let address = listener.local_addr().context("reading the listener's address")?;
+    let door = Door::new(listener, SERVICE, token)?;
+    output::print(format_args!("Listening on {address}"))?;
+    remote::serve(door, &terms, &interrupted, log)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn log(activity: Activity) {
+    let (client, what) = match activity {
+        Activity::Began(client) => (client, "began a run".into()),
+        Activity::Ended(client, Ok(())) => (client, "left".into()),
+        Activity::Ended(client, Err(error)) => (client, format!("broke off: {error}")),
+        Activity::Dropped(client, why) => (client, format!("was turned away: {why}")),
+    };
+    output::note(format_args!("{} {client} {what}", measure::now()));
+}
+
+impl Arguments {
+    fn terms(&self) -> Result<Terms, BadInput> {
+        let blame = |flag: &'static str| move |message| BadInput(format!("--{flag}: {message}"));
+        let mut terms = Terms::default();
+        for text in &self.option {
+            add_option(&mut terms, text).map_err(blame("option"))?;
+        }
+        for text in &self.env {
+            let (name, value) = assignment(text).map_err(blame("env"))?;
+            terms.env.insert(name.into(), value.into());
+        }
+        if let Some(text) = &self.cpus {
+            terms.cpus = host::parse_cpus(&text.replace('+', ",")).map_err(blame("cpus"))?;
+        }
+        Ok(terms)
+    }
+}
+
+fn assignment(text: &str) -> Result<(&str, &str), String> {
+    let parts = text.split_once('=').map(|(name, value)| (name.trim(), value));
+    parts.filter(|(name, _)| !name.is_empty()).ok_or(format!("write NAME=VALUE, not `{text}`"))
+}
+
+/// Gives the option to the back end that it names, or else to all that have it.
+fn add_option(terms: &mut Terms, text: &str) -> Result<(), String> {
+    let (name, value) = assignment(text)?;
+    let (backends, name): (Vec<&Descriptor>, _) = match name.split_once('.') {
+        Some((backend, name)) => {
+            let names: Vec<&str> = REGISTRY.iter().map(|backend| backend.name).collect();
+            let backend = words::choose("back end", backend, &names)?;
+            (REGISTRY.iter().filter(|known| known.name == backend).collect(), name)
+        }
+        None if name.eq_ignore_ascii_case("library") => {
+            return Err(format!("say whose library it is, as in ucx.library={value}"));
+        }
+        None => (REGISTRY.iter().collect(), name),
+    };
+    let own = || {
+        let specs = backends.iter().flat_map(|b| b.options.iter().map(|spec| (b.name, spec)));
+        specs.filter(|(_, spec)| spec.per_side)
+    };
+    let names: std::collections::BTreeSet<&str> = own().map(|(_, spec)| spec.name).collect();
+    let name = words::choose("option of one side", name, &Vec::from_iter(names))?;
+    for (backend, spec) in own().filter(|(_, spec)| spec.name == name) {
+        terms.options.entry(backend.into()).or_default().insert(name.into(), spec.read(value)?);
+    }
+    Ok(())
 }

@@ -1,15 +1,20 @@
 //! A case: one point to measure, with everything that decides its result.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
+use crate::cluster::Pattern;
 use crate::memory::{Kind, Memory, Pair};
 use crate::record::Outcome;
 use crate::units::format_size;
 use crate::{Side, Sides, host};
+
+pub const WINDOWS: RangeInclusive<u32> = 1..=65_536;
+pub const THREADS: RangeInclusive<u32> = 1..=256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
@@ -73,6 +78,9 @@ pub enum Length {
 pub struct Effort {
     pub length: Length,
     pub warmup: Option<Length>,
+    /// A warm-up by count ends early when it has taken this long.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warmup_limit: Option<Duration>,
     pub repeats: u32,
     /// How long both sides may make no progress.
     pub timeout: Duration,
@@ -81,7 +89,13 @@ pub struct Effort {
 impl Default for Effort {
     fn default() -> Self {
         let length = Length::Budget(Duration::from_millis(200));
-        Self { length, warmup: None, repeats: 3, timeout: Duration::from_secs(10) }
+        Self {
+            length,
+            warmup: None,
+            warmup_limit: None,
+            repeats: 3,
+            timeout: Duration::from_secs(10),
+        }
     }
 }
 
@@ -117,9 +131,13 @@ pub struct Case {
     pub rate: Option<f64>,
     pub offset: u64,
     pub numa: Option<Pair<u32>>,
+    /// A side whose list is empty chooses for itself.
     pub cpus: Option<Sides<Vec<usize>>>,
     pub options: Sides<Settings>,
     pub env: Sides<Settings>,
+    /// Which ranks form pairs. Without one, rank 0 is the initiator and rank 1 the target.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pattern: Option<Pattern>,
     pub effort: Effort,
     pub expect: Vec<Expectation>,
 }
@@ -144,6 +162,7 @@ impl Case {
             cpus: None,
             options: Sides::default(),
             env: Sides::default(),
+            pattern: None,
             effort: Effort::default(),
             expect: Vec::new(),
         }
@@ -162,7 +181,10 @@ impl Case {
     pub fn details(&self) -> Vec<String> {
         let list = |cpus: &[usize]| host::format_cpus(cpus).replace(',', "+");
         let mut words: Vec<String> = [
-            (self.mode == Mode::Bandwidth).then(|| format!("window={}", self.window)),
+            self.pattern.map(|pattern| format!("pattern={pattern}")),
+            // An imported result may not tell its window.
+            (self.mode == Mode::Bandwidth && self.window > 0)
+                .then(|| format!("window={}", self.window)),
             (self.threads > 1).then(|| format!("threads={}", self.threads)),
             self.bidirectional.then(|| "bidirectional".into()),
             match self.working_set {

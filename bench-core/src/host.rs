@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::case::Settings;
 
 /// The kernel's largest CPU number in a default affinity mask, plus one.
-const MAX_CPUS: usize = rustix::thread::CpuSet::MAX_CPU;
+pub(crate) const MAX_CPUS: usize = rustix::thread::CpuSet::MAX_CPU;
 
 /// Variables that change how transfers behave. Results get shared, so no others are recorded.
 const RECORDED_PREFIXES: &[&str] =
@@ -75,9 +75,15 @@ pub fn bytes_field(path: &str, name: &str) -> Option<u64> {
     Some(field(path, name)?.strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
 }
 
-/// Tells this host from others.
+/// Tells this machine from others. Containers on it have the same.
 pub(crate) fn boot_id() -> String {
     read("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
+/// Tells a container, or a network namespace, from the others on its machine.
+pub(crate) fn namespaces() -> String {
+    let link = |kind| fs::read_link(format!("/proc/self/ns/{kind}")).unwrap_or_default();
+    ["net", "pid"].map(|kind| link(kind).display().to_string()).concat()
 }
 
 /// Reads the kernel's notation, `0-3,8`.

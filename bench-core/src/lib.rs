@@ -12,6 +12,7 @@ pub mod backend;
 pub mod buffer;
 pub mod case;
 mod clock;
+pub mod cluster;
 mod error;
 pub mod finding;
 pub mod histogram;
@@ -25,6 +26,7 @@ pub mod memory;
 pub mod pattern;
 pub mod process;
 pub mod record;
+pub mod remote;
 mod side;
 pub mod text;
 mod trial;
@@ -35,6 +37,13 @@ pub use error::{Context, Error, ErrorKind, Result};
 pub use loops::{Connection, time_alone};
 pub use side::{Side, Sides};
 pub use trial::peer::Peer;
+
+fn random() -> Result<u64> {
+    let mut bytes = [0; 8];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
+        .context("drawing a random number")?;
+    Ok(u64::from_le_bytes(bytes))
+}
 
 /// The settings of every property test: a fixed seed, so that a failure in CI repeats.
 #[cfg(test)]

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
 use crate::case::Case;
+use crate::cluster::Rank;
 use crate::finding::Finding;
 use crate::histogram::Encoded;
 use crate::host::Host;
@@ -23,9 +24,20 @@ pub const FORMAT: u32 = 1;
 #[serde(tag = "record", rename_all = "kebab-case")]
 pub enum Record {
     Run(Header),
-    Host { side: Side, host: Host },
+    Host {
+        side: Side,
+        host: Host,
+    },
+    /// In a run with a pattern, one for each rank.
+    Rank {
+        rank: Rank,
+        host: Host,
+    },
     Trial(Box<Trial>),
-    Finding { case: String, finding: Finding },
+    Finding {
+        case: String,
+        finding: Finding,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,6 +99,18 @@ pub struct Trial {
     pub log: Sides<Vec<String>>,
 }
 
+impl Trial {
+    pub fn unmeasured(case: &Case, repeat: u32, outcome: Outcome, reason: String) -> Self {
+        let (case, reason, log) = (case.id(), Some(reason), Sides::default());
+        Self { case, repeat, outcome, reason, measurement: None, log }
+    }
+
+    pub fn measured(case: &Case, repeat: u32, measurement: Measurement) -> Self {
+        let blank = Self::unmeasured(case, repeat, Outcome::Measured, String::new());
+        Self { reason: None, measurement: Some(measurement), ..blank }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Measurement {
     pub path: String,
@@ -95,6 +119,7 @@ pub struct Measurement {
     pub iterations: u64,
     /// Transfers that the clock saw: two for each iteration of a ping-pong, otherwise one.
     pub operations: u64,
+    /// With a pattern, this and the counts are sums over the pairs, so they give a mean pair's figures.
     pub elapsed_ns: u64,
     pub histogram: Option<Encoded>,
     /// One operation in this many is in the histogram.
@@ -155,6 +180,7 @@ pub enum WarningKind {
     FewIterations,
     RateMissed,
     OneBuffer,
+    PairsMissing,
 }
 
 /// A whole run, or as much of one as was stored.
@@ -162,6 +188,8 @@ pub enum WarningKind {
 pub struct Run {
     pub header: Header,
     pub hosts: Sides<Host>,
+    /// Only in a run with a pattern.
+    pub ranks: BTreeMap<Rank, Host>,
     pub trials: Vec<Trial>,
     /// By [`Case::id`]: why a case failed or was slow, the likeliest cause first.
     pub findings: BTreeMap<String, Vec<Finding>>,
@@ -169,13 +197,15 @@ pub struct Run {
 
 impl Run {
     pub fn new(header: Header) -> Self {
-        Self { header, hosts: Sides::default(), trials: Vec::new(), findings: BTreeMap::new() }
+        let (hosts, ranks, trials, findings) = Default::default();
+        Self { header, hosts, ranks, trials, findings }
     }
 
     pub(crate) fn add(&mut self, record: Record) {
         match record {
             Record::Run(header) => self.header = header,
             Record::Host { side, host } => self.hosts[side] = host,
+            Record::Rank { rank, host } => _ = self.ranks.insert(rank, host),
             Record::Trial(trial) => self.trials.push(*trial),
             Record::Finding { case, finding } => {
                 self.findings.entry(case).or_default().push(finding)

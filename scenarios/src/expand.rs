@@ -40,6 +40,7 @@ pub fn count(layer: &Layer, registry: &[Descriptor]) -> u64 {
         len(&layer.offset),
         len(&layer.numa),
         len(&layer.cpus),
+        len(&layer.pattern),
     ];
     let settings = layer.settings.values().map(Vec::len);
     axes.into_iter().chain(settings).fold(1, |count: u64, len| count.saturating_mul(len as u64))
@@ -83,6 +84,7 @@ pub fn cases(layer: &Layer, transport: &Descriptor) -> Result<Vec<Case>, Mistake
         base.effort = Effort {
             length: layer.length.unwrap_or(usual.length),
             warmup: layer.warmup,
+            warmup_limit: None,
             repeats: layer.repeats.unwrap_or(usual.repeats),
             timeout: layer.timeout.unwrap_or(usual.timeout),
         };
@@ -96,6 +98,7 @@ pub fn cases(layer: &Layer, transport: &Descriptor) -> Result<Vec<Case>, Mistake
             let values = setting_values(setting, values, transport)?;
             vary(cases, values.as_deref(), |case, value| apply(case, setting, value));
         }
+        vary(cases, layer.pattern.as_deref(), |case, pattern| case.pattern = Some(pattern));
         vary(cases, layer.memory.as_deref(), |case, memory| case.memory = memory);
         vary(cases, layer.mode.as_deref().or(Some(DEFAULT_MODES)), |case, mode| case.mode = mode);
         vary(cases, layer.window.as_deref().or(Some(&[DEFAULT_WINDOW])), |case, window| {

@@ -76,10 +76,9 @@ impl Lines {
 }
 
 pub fn parse(file: &str, text: &str, registry: &[Descriptor]) -> Result<Scenario, Mistake> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let lines =
         Lines { file: file.into(), ends: text.match_indices('\n').map(|(at, _)| at).collect() };
-    let document = DeTable::parse(&text).map_err(|error| {
+    let document = DeTable::parse(text).map_err(|error| {
         let at = error.span().map_or(0, |span| span.start);
         let line =
             text.lines().nth(lines.ends.partition_point(|&end| end < at)).unwrap_or_default();

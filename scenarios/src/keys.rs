@@ -47,6 +47,12 @@ pub const KEYS: &[Key] = &[
     ),
     key(
         LOAD,
+        "pattern",
+        "PATTERN",
+        "Under mpirun or srun: pairs, all-pairs, incast, fan-out or ring [default: pairs]",
+    ),
+    key(
+        LOAD,
         "window",
         "N",
         "Operations in flight on each thread, in bandwidth mode [default: 32]",

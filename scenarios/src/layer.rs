@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bench_core::backend::Descriptor;
 use bench_core::case::{Expectation, Length, Mode, Op, WorkingSet};
+use bench_core::cluster::Pattern;
 use bench_core::memory::{Memory, Pair};
 use bench_core::record::Outcome;
 use bench_core::{Side, Sides, units, words};
@@ -36,6 +37,7 @@ pub struct Layer {
     pub offset: Option<Vec<u64>>,
     pub numa: Option<Vec<Pair<u32>>>,
     pub cpus: Option<Vec<Sides<Vec<usize>>>>,
+    pub pattern: Option<Vec<Pattern>>,
     pub length: Option<Length>,
     pub warmup: Option<Length>,
     pub repeats: Option<u32>,
@@ -79,6 +81,9 @@ impl Layer {
             }
             "memory" => self.memory = Some(entry.axis(|text| Pair::parse(text, str::parse))?),
             "size" => self.size = Some(entry.axis(values::sizes)?.concat()),
+            "pattern" => {
+                self.pattern = Some(entry.axis(|text| words::choose(key, text, Pattern::VARIANTS))?)
+            }
             "window" => self.window = Some(entry.axis(number(values::WINDOWS))?),
             "threads" => self.threads = Some(entry.axis(number(values::THREADS))?),
             "bidirectional" => self.bidirectional = Some(entry.axis(values::boolean)?),
@@ -175,6 +180,7 @@ impl Layer {
             offset: top.offset.or(low.offset),
             numa: top.numa.or(low.numa),
             cpus: top.cpus.or(low.cpus),
+            pattern: top.pattern.or(low.pattern),
             length: top.length.or(low.length),
             warmup: top.warmup.or(low.warmup),
             repeats: top.repeats.or(low.repeats),

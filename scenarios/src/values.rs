@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use bench_core::backend::MAX_BYTES;
 use bench_core::case::{Length, WorkingSet};
+pub use bench_core::case::{THREADS, WINDOWS};
 use bench_core::memory::Pair;
 use bench_core::units::{self, format_size};
 use bench_core::{Sides, host, words};
 
-pub const WINDOWS: RangeInclusive<u32> = 1..=65_536;
-pub const THREADS: RangeInclusive<u32> = 1..=256;
 pub const REPEATS: RangeInclusive<u32> = 1..=1_000;
 const MOST_ITERATIONS: u64 = 1_000_000_000_000;
 const LONGEST_TIME: Duration = Duration::from_secs(7 * 24 * 3600);

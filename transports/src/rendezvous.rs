@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use bench_core::backend::{OptionSpec, Setup, Values};
+use bench_core::host::Facts;
 use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
 use bench_core::{Connection, Peer, Result};
 
@@ -230,6 +231,14 @@ impl<L: Link> Link for Rendezvous<L> {
 
     fn enter(&mut self) -> Result<()> {
         self.link.enter()
+    }
+
+    fn facts(&self) -> Facts {
+        self.link.facts()
+    }
+
+    fn wire(&self) -> Option<f64> {
+        self.link.wire()
     }
 
     fn close(&mut self, peer: &mut Peer) -> Result<()> {

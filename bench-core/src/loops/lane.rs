@@ -7,6 +7,7 @@ use crate::backend::Setup;
 use crate::case::{Case, Mode, Op};
 use crate::clock::Ticks;
 use crate::histogram::Histogram;
+use crate::host::Facts;
 use crate::layout::Rows;
 use crate::link::{Completion, Link, Posted, Signal, Token, Work};
 use crate::trial::atomics;
@@ -417,6 +418,14 @@ impl<L: Link> Drive for Lane<L> {
 
     fn path(&mut self, peer: &mut Peer) -> Result<String> {
         self.link.path(peer)
+    }
+
+    fn facts(&self) -> Facts {
+        self.link.facts()
+    }
+
+    fn wire(&self) -> Option<f64> {
+        self.link.wire()
     }
 
     fn close(&mut self, peer: &mut Peer) -> Result<()> {

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::backend::Setup;
 use crate::clock::Ticks;
 use crate::histogram::Histogram;
+use crate::host::Facts;
 use crate::link::{Completion, Link};
 use crate::{Peer, Result};
 pub(crate) use watch::Watch;
@@ -52,6 +53,8 @@ pub(crate) trait Drive: Send {
     /// The event that ends the histogram's times.
     fn completion(&self) -> Completion;
     fn path(&mut self, peer: &mut Peer) -> Result<String>;
+    fn facts(&self) -> Facts;
+    fn wire(&self) -> Option<f64>;
     fn close(&mut self, peer: &mut Peer) -> Result<()>;
 }
 

@@ -1,167 +1,214 @@
-//! The agent: keeps one side's worker, reads its log, watches its progress, and cleans up after it.
+//! The agent: keeps one rank's workers, and passes on what the supervisor and they say.
+//!
+//! Its standard input is a socket to its parent. Either the parent is the supervisor, or it has
+//! admitted one from another host, whose connection is then the agent's standard output.
 
-use std::io::{self, PipeReader, Read};
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::io;
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
-use std::path::Path;
-use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 use super::channel::{is_hang_up, wait_readable};
-use super::child::{self, Child};
-use super::log::Log;
-use super::messages::{FromAgent, Launch, Remains, Report, ToAgent};
-use super::segments::Segments;
-use super::{Channel, Pulse, WORKER};
-use crate::host::Host;
-use crate::{Context, Result, Sides};
+use super::keeper::Keeper;
+use super::messages::{FromAgent, Hello, Launch, Meeting, News, Order, Report, Seat, ToAgent};
+use super::{Channel, child};
+use crate::backend::Descriptor;
+use crate::host::{self, Host};
+use crate::remote::Terms;
+use crate::{Context, Error, Result};
 
-/// Each look at the worker may take its core for a moment, so they are rare.
+/// Each look at a worker may take its core for a moment, so they are rare.
 const LONGEST_TICK: Duration = Duration::from_secs(1);
-/// How long an idle worker gets to unload its libraries.
-pub const EXIT_WAIT: Duration = Duration::from_secs(5);
+const SHORTEST_TICK: Duration = Duration::from_millis(1);
+/// A client that does nothing for this long beyond its `timeout` makes room for the next.
+const IDLE_LIMIT: Duration = Duration::from_secs(20);
 
-type Upstream = Channel<UnixStream>;
+/// The parent's first message.
+#[derive(Serialize, Deserialize)]
+pub enum Duty {
+    /// The parent is the supervisor.
+    Parent,
+    /// The supervisor is rank 0 of the parent's own job, and may ask for anything.
+    Job,
+    /// The supervisor is a server's client.
+    Client(Terms),
+}
 
-pub fn main() -> Result<()> {
-    let mut supervisor =
-        child::parent_channel(c"putget-agent").context("reaching the supervisor")?;
-    match serve(&mut supervisor) {
+/// What a parent that is not the supervisor hears.
+#[derive(Serialize, Deserialize)]
+pub enum ToParent {
+    Note(serde_json::Value),
+    /// The supervisor did not just hang up.
+    Broke(String),
+}
+
+struct Agent {
+    registry: &'static [Descriptor],
+    supervisor: Channel,
+    /// If that is not the supervisor.
+    parent: Option<Channel>,
+    client: Option<Client>,
+    workers: BTreeMap<Seat, Keeper>,
+    timeout: Duration,
+}
+
+struct Client {
+    terms: Terms,
+    near: SocketAddr,
+    far: SocketAddr,
+    last_active: Instant,
+}
+
+pub fn main(registry: &'static [Descriptor]) -> Result<()> {
+    let result = Agent::new(registry).and_then(|mut agent| {
+        let Err(error) = agent.serve();
+        agent.workers.clear();
+        match agent.parent {
+            Some(mut parent) if !is_hang_up(&error) => {
+                parent.send(&ToParent::Broke(error.to_string()))
+            }
+            _ => Err(error),
+        }
+    });
+    match result {
         // The supervisor hangs up when the run is over, or when it was killed.
         Err(error) if is_hang_up(&error) => Ok(()),
         result => result.context("the agent failed"),
     }
 }
 
-fn serve(supervisor: &mut Upstream) -> io::Result<()> {
-    supervisor.send(&FromAgent::Hello(Host::this()))?;
-    let mut worker: Option<Worker> = None;
-    let mut tick = LONGEST_TICK;
-    loop {
-        while let Some(message) = supervisor.try_receive()? {
-            match message {
-                ToAgent::Order { launch, order, timeout } => {
-                    tick = (timeout / 4).min(LONGEST_TICK);
-                    let running = worker.take().map_or_else(|| Worker::start(&launch), Ok)?;
-                    // A worker that cannot be told has died, which `attend` finds out.
-                    let _ = worker.insert(running).child.channel.send(&order);
-                }
-                ToAgent::Stop { gently } => {
-                    let remains = worker.take().map(|worker| worker.stop(gently));
-                    supervisor.send(&FromAgent::Stopped(remains.unwrap_or_default()))?;
-                }
-            }
-        }
-        if let Some(worker) = &mut worker {
-            worker.attend(supervisor)?;
-        }
-        let mut sources = vec![supervisor.as_fd()];
-        if let Some(worker) = worker.as_ref().filter(|worker| worker.death.is_none()) {
-            sources.push(worker.child.channel.as_fd());
-            sources.extend(worker.output.as_ref().map(AsFd::as_fd));
-        }
-        wait_readable(&sources, tick)?;
-    }
-}
-
-struct Worker {
-    child: Child,
-    output: Option<PipeReader>,
-    log: Log,
-    pulse: Pulse,
-    beats_seen: u64,
-    segments: Segments,
-    death: Option<ExitStatus>,
-}
-
-impl Worker {
-    fn start(launch: &Launch) -> io::Result<Self> {
-        let (pulse, segments) = (Pulse::create()?, Segments::before_start());
-        let (output, stdout) = io::pipe()?;
-        rustix::io::ioctl_fionbio(&output, true)?;
-        let stderr = stdout.try_clone()?;
-        let mut child = Child::spawn(WORKER, |command| {
-            command.arg(pulse.path()).stdout(stdout).stderr(stderr).envs(&launch.env);
-            if let Some(search_path) = search_path(launch) {
-                command.env(SEARCH_PATH, search_path);
-            }
-        })?;
-        let _ = child.channel.send(launch);
-        let (output, log) = (Some(output), Log::default());
-        Ok(Self { child, output, log, pulse, beats_seen: 0, segments, death: None })
-    }
-
-    fn read_output(&mut self) {
-        // A library that never stops printing must not keep the agent from its other duties.
-        let deadline = Instant::now() + Duration::from_millis(50);
-        let mut piece = [0; 16 << 10];
-        while let Some(output) = self.output.as_mut().filter(|_| Instant::now() < deadline) {
-            match output.read(&mut piece) {
-                Ok(0) => self.output = None,
-                Ok(length) => self.log.add(&piece[..length]),
-                Err(_) => break,
-            }
-        }
-    }
-
-    /// Passes on whatever is new.
-    fn attend(&mut self, supervisor: &mut Upstream) -> io::Result<()> {
-        self.read_output();
-        if self.death.is_some() {
-            return Ok(());
-        }
-        let beats = self.pulse.beats();
-        if std::mem::replace(&mut self.beats_seen, beats) != beats {
-            supervisor.send(&FromAgent::Progress)?;
-        }
-        let hung_up = loop {
-            match self.child.channel.try_receive() {
-                Ok(Some(Report::Connected)) => {
-                    self.segments.look_at(self.child.id());
-                    let _ = self.child.channel.send(&());
-                }
-                Ok(Some(report)) => {
-                    self.read_output();
-                    supervisor.send(&FromAgent::Report { report, log: self.log.take() })?;
-                }
-                Ok(None) => break false,
-                Err(_) => break true,
+impl Agent {
+    fn new(registry: &'static [Descriptor]) -> io::Result<Self> {
+        child::allow_many_files();
+        let mut parent = child::parent_channel(c"putget-agent")?;
+        let socket = || io::stdout().as_fd().try_clone_to_owned().map(TcpStream::from);
+        let (supervisor, parent, client) = match parent.receive()? {
+            Duty::Parent => (parent, None, None),
+            Duty::Job => (Channel::new(socket()?), Some(parent), None),
+            Duty::Client(terms) => {
+                let socket = socket()?;
+                let (near, far) = crate::remote::ends(&socket)?;
+                let client = Client { terms, near, far, last_active: Instant::now() };
+                (Channel::new(socket), Some(parent), Some(client))
             }
         };
-        self.death =
-            self.child.wait(if hung_up { Duration::from_millis(50) } else { Duration::ZERO });
-        if self.death.is_some() { supervisor.send(&FromAgent::Died) } else { Ok(()) }
+        let (workers, timeout) = (BTreeMap::new(), 4 * LONGEST_TICK);
+        Ok(Self { registry, supervisor, parent, client, workers, timeout })
     }
 
-    fn stop(mut self, gently: bool) -> Remains {
-        let death = self.child.wait(Duration::ZERO).map(child::describe);
-        self.end(if gently { EXIT_WAIT } else { Duration::ZERO });
-        self.read_output();
-        let phases = Some(Sides::from_fn(|side| self.pulse.phase(side)));
-        Remains { death, phases, log: self.log.take() }
-    }
-
-    fn end(&mut self, patience: Duration) {
-        if self.child.wait(Duration::ZERO).is_none() {
-            self.segments.look_at(self.child.id());
+    fn serve(&mut self) -> io::Result<std::convert::Infallible> {
+        let hello = Hello { host: Host::this(), machine: host::boot_id() };
+        self.supervisor.send(&FromAgent::Hello(hello))?;
+        loop {
+            let mut active = false;
+            while let Some(message) = self.supervisor.try_receive()? {
+                active = true;
+                self.obey(message)?;
+            }
+            while let Some(note) = self.parent.as_mut().map_or(Ok(None), Channel::try_receive)? {
+                self.supervisor.send(&FromAgent::Note(note))?;
+            }
+            for (&seat, worker) in &mut self.workers {
+                for news in worker.news() {
+                    active = true;
+                    self.supervisor.send(&FromAgent::Worker(seat, news))?;
+                }
+            }
+            if let Some(client) = &mut self.client {
+                client.watch(active, self.timeout)?;
+            }
+            let mut sources = vec![self.supervisor.as_fd()];
+            sources.extend(self.parent.as_ref().map(AsFd::as_fd));
+            sources.extend(self.workers.values().flat_map(Keeper::sources));
+            wait_readable(&sources, (self.timeout / 4).clamp(SHORTEST_TICK, LONGEST_TICK))?;
         }
-        self.child.end(patience);
-        self.segments.remove();
+    }
+
+    fn obey(&mut self, message: ToAgent) -> io::Result<()> {
+        match message {
+            ToAgent::Order { seat, mut launch, mut order, timeout } => {
+                self.timeout = timeout;
+                let Err(error) = self.pass_on(seat, &mut launch, &mut order) else { return Ok(()) };
+                let report = match order {
+                    Order::Ask(_) => Report::Found(Err(error)),
+                    Order::Trial { .. } => Report::Finished(seat.side, Err(error)),
+                };
+                let news = News::Report { report, log: Vec::new() };
+                self.supervisor.send(&FromAgent::Worker(seat, news))
+            }
+            ToAgent::Go(seat) => {
+                self.workers.get_mut(&seat).into_iter().for_each(|worker| worker.tell(&()));
+                Ok(())
+            }
+            ToAgent::Stop(seat) => {
+                self.supervisor.send(&FromAgent::Worker(seat, News::Stopping))?;
+                let remains = self.workers.remove(&seat).map(Keeper::stop).unwrap_or_default();
+                self.supervisor.send(&FromAgent::Worker(seat, News::Stopped(remains)))
+            }
+            ToAgent::Retire => {
+                Keeper::retire(std::mem::take(&mut self.workers).into_values().collect());
+                self.supervisor.send(&FromAgent::Retired)
+            }
+            ToAgent::Note(note) => {
+                self.parent.as_mut().map_or(Ok(()), |parent| parent.send(&ToParent::Note(note)))
+            }
+        }
+    }
+
+    fn pass_on(&mut self, seat: Seat, launch: &mut Launch, order: &mut Order) -> Result<()> {
+        if let Some(client) = &self.client {
+            client.vet(self.registry, seat, launch, order)?;
+        }
+        let worker = match self.workers.entry(seat) {
+            Entry::Occupied(place) => place.into_mut(),
+            Entry::Vacant(place) => {
+                place.insert(Keeper::start(launch).context("starting a worker")?)
+            }
+        };
+        worker.tell(order);
+        Ok(())
     }
 }
 
-impl Drop for Worker {
-    fn drop(&mut self) {
-        self.end(Duration::ZERO);
+impl Client {
+    fn vet(
+        &self,
+        registry: &[Descriptor],
+        seat: Seat,
+        launch: &mut Launch,
+        order: &mut Order,
+    ) -> Result<()> {
+        // A client cannot make this host talk to a third, or listen where the client did not come in.
+        if let Order::Trial { meeting, .. } = order {
+            match (meeting, seat) {
+                (Meeting::Listen(address), Seat { side: crate::Side::Target, index: 0 }) => {
+                    *address = self.near;
+                }
+                (Meeting::Connect(address), Seat { side: crate::Side::Initiator, index: 0 }) => {
+                    let port = address.port();
+                    *address = self.far;
+                    address.set_port(port);
+                }
+                _ => return Err(Error::unsupported("a server plays one side of one pair")),
+            }
+        } else if seat.index > 0 {
+            return Err(Error::unsupported("a server answers one question at a time"));
+        }
+        self.terms.impose(registry, seat.side, launch, order).map_err(Error::unsupported)
     }
-}
 
-const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
-
-/// A chosen library must load the companions that lie beside it, not those of another installation.
-fn search_path(launch: &Launch) -> Option<String> {
-    let folder = Path::new(launch.options.get("library")?).parent()?.to_str()?;
-    let inherited = launch.env.get(SEARCH_PATH).cloned().or(std::env::var(SEARCH_PATH).ok());
-    let folders = [folder, inherited.as_deref().unwrap_or_default()];
-    Some(folders.into_iter().filter(|folder| !folder.is_empty()).collect::<Vec<_>>().join(":"))
+    fn watch(&mut self, active: bool, timeout: Duration) -> io::Result<()> {
+        let limit = timeout.saturating_add(IDLE_LIMIT);
+        if active {
+            self.last_active = Instant::now();
+        } else if self.last_active.elapsed() > limit {
+            let message = format!("it did nothing for {} s", limit.as_secs());
+            return Err(io::Error::new(io::ErrorKind::TimedOut, message));
+        }
+        Ok(())
+    }
 }

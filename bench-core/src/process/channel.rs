@@ -2,13 +2,13 @@
 //!
 //! A frame is `PG`, a 16-bit version and a 32-bit length, both little-endian, then that much JSON.
 
-use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::net::{RecvFlags, recv};
+use rustix::net::{RecvFlags, SendFlags, Shutdown, recv, send, shutdown};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -17,23 +17,31 @@ const VERSION: u16 = 1;
 const HEADER: usize = 8;
 /// The largest real message, a histogram with every bucket used, is a fortieth of this.
 const MAX_BODY: usize = 16 << 20;
+const FOREIGN: &str = "the other end is not putget";
 
-pub struct Channel<S> {
-    stream: S,
+pub struct Channel {
+    socket: OwnedFd,
     inbox: Vec<u8>,
+    longest: usize,
 }
 
 fn invalid(message: String) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, message)
 }
 
-impl<S: AsFd + Write> Channel<S> {
-    pub fn new(stream: S) -> Self {
-        Self { stream, inbox: Vec::new() }
+impl Channel {
+    pub fn new(socket: impl Into<OwnedFd>) -> Self {
+        Self { socket: socket.into(), inbox: Vec::new(), longest: MAX_BODY }
     }
 
-    pub fn stream(&self) -> &S {
-        &self.stream
+    /// Refuses longer messages from now on.
+    pub fn limit(&mut self, bytes: usize) {
+        self.longest = bytes.min(MAX_BODY);
+    }
+
+    /// The other end hears it even if another process holds the socket too.
+    pub fn hang_up(&self) {
+        let _ = shutdown(&self.socket, Shutdown::Both);
     }
 
     pub fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
@@ -42,19 +50,33 @@ impl<S: AsFd + Write> Channel<S> {
             return Err(invalid(format!("a control message of {} bytes is too long", body.len())));
         }
         let length = (body.len() as u32).to_le_bytes();
-        self.stream.write_all(&[&MAGIC[..], &VERSION.to_le_bytes(), &length, &body].concat())
+        let frame = [&MAGIC[..], &VERSION.to_le_bytes(), &length, &body].concat();
+        let mut rest = &frame[..];
+        while !rest.is_empty() {
+            match send(&self.socket, rest, SendFlags::NOSIGNAL) {
+                Ok(sent) => rest = &rest[sent..],
+                Err(Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a message has been read from the socket, and not yet received.
+    pub fn has_more(&self) -> bool {
+        !matches!(frame_end(&self.inbox, self.longest), Ok(None))
     }
 
     /// Never waits. The end of the stream is `UnexpectedEof`.
     pub fn try_receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
         loop {
-            if let Some(end) = frame_end(&self.inbox)? {
+            if let Some(end) = frame_end(&self.inbox, self.longest)? {
                 let message = serde_json::from_slice(&self.inbox[HEADER..end]);
                 self.inbox.drain(..end);
                 return message.map(Some).map_err(|error| invalid(error.to_string()));
             }
             let mut piece = [0; 4096];
-            match recv(&self.stream, &mut piece, RecvFlags::DONTWAIT) {
+            match recv(&self.socket, &mut piece, RecvFlags::DONTWAIT) {
                 Ok((0, _)) => return Err(ErrorKind::UnexpectedEof.into()),
                 Ok((length, _)) => self.inbox.extend(&piece[..length]),
                 Err(Errno::AGAIN | Errno::INTR) => return Ok(None),
@@ -64,31 +86,47 @@ impl<S: AsFd + Write> Channel<S> {
     }
 
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        self.receive_within(Duration::MAX)
+    }
+
+    pub fn receive_within<T: DeserializeOwned>(&mut self, most: Duration) -> io::Result<T> {
+        let start = Instant::now();
         loop {
-            match self.try_receive()? {
-                Some(message) => return Ok(message),
-                None => wait_readable(&[self.as_fd()], Duration::from_secs(3600))?,
+            if let Some(message) = self.try_receive()? {
+                return Ok(message);
             }
+            let left = most.checked_sub(start.elapsed()).ok_or(ErrorKind::TimedOut)?;
+            wait_readable(&[self.as_fd()], left.min(Duration::from_secs(3600)))?;
         }
     }
 }
 
-impl<S: AsFd> AsFd for Channel<S> {
+impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.stream.as_fd()
+        self.socket.as_fd()
+    }
+}
+
+impl From<Channel> for OwnedFd {
+    fn from(channel: Channel) -> Self {
+        channel.socket
     }
 }
 
 /// Where the first frame ends, if all of it is there. A bad header is refused before its body comes.
-fn frame_end(bytes: &[u8]) -> io::Result<Option<usize>> {
-    let Some(&[m0, m1, v0, v1, l0, l1, l2, l3]) = bytes.first_chunk() else { return Ok(None) };
+fn frame_end(bytes: &[u8], longest: usize) -> io::Result<Option<usize>> {
+    if bytes.iter().zip(MAGIC).any(|(&byte, magic)| byte != magic) {
+        return Err(invalid(FOREIGN.into()));
+    }
+    let Some(&[_, _, v0, v1, l0, l1, l2, l3]) = bytes.first_chunk() else { return Ok(None) };
     let version = u16::from_le_bytes([v0, v1]);
     let length = u32::from_le_bytes([l0, l1, l2, l3]) as usize;
-    if [m0, m1] != MAGIC {
-        Err(invalid("the other end is not putget".into()))
-    } else if version != VERSION {
-        Err(invalid(format!("the other end speaks control version {version}, this one {VERSION}")))
-    } else if length > MAX_BODY {
+    if version != VERSION {
+        Err(invalid(format!(
+            "the other end speaks control version {version} and this one {VERSION}; install the same \
+             putget on both"
+        )))
+    } else if length > longest {
         Err(invalid(format!("a control message of {length} bytes is too long")))
     } else {
         Ok((bytes.len() >= HEADER + length).then_some(HEADER + length))
@@ -97,22 +135,30 @@ fn frame_end(bytes: &[u8]) -> io::Result<Option<usize>> {
 
 /// Whether the error only says that the other end has gone.
 pub fn is_hang_up(error: &io::Error) -> bool {
-    use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+    use ErrorKind::{BrokenPipe, ConnectionReset, NotConnected, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | NotConnected | UnexpectedEof)
 }
 
-/// Returns when one of them can be read, a signal comes, or the time is up.
-pub fn wait_readable(sources: &[BorrowedFd], most: Duration) -> io::Result<()> {
+/// Whether the error says that the other end is another program.
+pub fn is_foreign(error: &io::Error) -> bool {
+    error.to_string() == FOREIGN
+}
+
+/// Returns when some of them can be read, a signal comes, or the time is up, with their indices.
+pub fn wait_readable(sources: &[BorrowedFd], most: Duration) -> io::Result<Vec<usize>> {
     let watch = |source: &'_ _| PollFd::from_borrowed_fd(*source, PollFlags::IN);
     let mut watched: Vec<_> = sources.iter().map(watch).collect();
     match poll(&mut watched, Timespec::try_from(most).ok().as_ref()) {
-        Ok(_) | Err(Errno::INTR) => Ok(()),
+        Ok(_) | Err(Errno::INTR) => {
+            Ok((0..watched.len()).filter(|&at| !watched[at].revents().is_empty()).collect())
+        }
         Err(error) => Err(error.into()),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
     use std::os::unix::net::UnixStream;
 
     use proptest::prelude::*;

@@ -2,23 +2,22 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus};
+use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
-use super::Channel;
+use super::{AGENT, Channel, Duty};
 
 /// A killed process that holds GPU memory can take seconds to go. One stuck in a driver never does.
 const KILL_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Child {
     process: std::process::Child,
-    pub channel: Channel<UnixStream>,
+    pub channel: Channel,
 }
 
 impl Child {
@@ -29,6 +28,12 @@ impl Child {
         command.arg0("putget").arg(role).stdin(OwnedFd::from(theirs));
         configure(&mut command);
         Ok(Self { process: command.spawn()?, channel: Channel::new(ours) })
+    }
+
+    pub fn agent(duty: &Duty, stdout: Stdio) -> io::Result<Self> {
+        // In a group of its own an agent outlives Ctrl-C, and can clean up after its workers.
+        let mut agent = Self::spawn(AGENT, |command| _ = command.process_group(0).stdout(stdout))?;
+        agent.channel.send(duty).map(|()| agent)
     }
 
     pub fn id(&self) -> u32 {
@@ -50,7 +55,7 @@ impl Child {
     /// Asks it to end by closing its socket, and kills it after `patience`.
     pub fn end(&mut self, patience: Duration) {
         if !patience.is_zero() {
-            let _ = self.channel.stream().shutdown(Shutdown::Both);
+            self.channel.hang_up();
         }
         if self.wait(patience).is_none() && self.process.kill().is_ok() {
             self.wait(KILL_WAIT);
@@ -65,9 +70,18 @@ impl Drop for Child {
 }
 
 /// In the child: takes its name in `ps`, and the socket to its parent.
-pub fn parent_channel(name: &CStr) -> io::Result<Channel<UnixStream>> {
+pub fn parent_channel(name: &CStr) -> io::Result<Channel> {
     rustix::thread::set_name(name)?;
-    Ok(Channel::new(io::stdin().as_fd().try_clone_to_owned()?.into()))
+    Ok(Channel::new(io::stdin().as_fd().try_clone_to_owned()?))
+}
+
+/// The usual limit of 1,024 is too few for a socket to each rank, or for an incast's workers.
+pub fn allow_many_files() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(u64::MAX).min(4 * u64::from(crate::cluster::MOST_RANKS));
+    // If it stays low, the call that runs out says so.
+    let _ =
+        setrlimit(Resource::Nofile, Rlimit { current: current.map(|n| n.max(wanted)), maximum });
 }
 
 /// How a process ended, to follow its name in a sentence.

@@ -1,27 +1,55 @@
 //! What the supervisor, the agents and the workers say to each other.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Phase;
 use crate::case::{Case, Settings};
+use crate::histogram::Encoded;
 use crate::host::{Facts, Host};
-use crate::record::Measurement;
+use crate::record::{Interval, Measurement};
 use crate::{Result, Side, Sides};
+
+/// Which of an agent's workers. A rank has several when it is in several pairs at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Seat {
+    pub side: Side,
+    pub index: u8,
+}
 
 #[derive(Serialize, Deserialize)]
 pub enum ToAgent {
-    /// Start a worker, unless one runs, and pass it an order.
-    Order { launch: Launch, order: Order, timeout: Duration },
-    /// End the worker, if there is one; gently, if it is idle and well.
-    Stop { gently: bool },
+    /// Start a worker in this seat, unless one runs, and pass it an order.
+    Order { seat: Seat, launch: Launch, order: Order, timeout: Duration },
+    /// The answer to [`Report::Ready`].
+    Go(Seat),
+    /// Kill the worker, if there is one.
+    Stop(Seat),
+    /// Let all workers end, which are idle and well.
+    Retire,
+    /// For the program that admitted the supervisor.
+    Note(serde_json::Value),
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum FromAgent {
-    Hello(Host),
+    Hello(Hello),
+    Worker(Seat, News),
+    Retired,
+    Note(serde_json::Value),
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Hello {
+    pub host: Host,
+    /// Agents with the same share cores and GPUs.
+    pub machine: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum News {
     /// The worker has made progress since the last such message.
     Progress,
     Report {
@@ -30,7 +58,8 @@ pub enum FromAgent {
     },
     /// The worker has ended by itself.
     Died,
-    /// The answer to `Stop`.
+    /// The first answer to `Stop`. It tells a worker that is slow to die from a link that is cut.
+    Stopping,
     Stopped(Remains),
 }
 
@@ -52,7 +81,7 @@ impl Launch {
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Ask(Question),
-    Trial { case: Box<Case>, nonce: u64, meeting: Meeting },
+    Trial { case: Box<Case>, nonce: u64, meeting: Meeting, manner: Manner },
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -70,19 +99,51 @@ pub const ABOUT: &str = "about";
 /// How a worker finds the other side, and so which side it is.
 #[derive(Serialize, Deserialize)]
 pub enum Meeting {
-    /// The target.
-    Listen(IpAddr),
+    /// The target, on any free port of this address.
+    Listen(SocketAddr),
     /// The initiator.
     Connect(SocketAddr),
     /// Both.
     Alone,
 }
 
+/// What a trial does beyond its case.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Manner {
+    /// Whether it is one pair of a pattern, and starts its clock together with the others.
+    pub in_step: bool,
+    /// Whether it reports each [`Observation`].
+    pub observed: bool,
+    /// Where workers of other pairs may use the same cores.
+    pub share: Option<Share>,
+}
+
+/// A worker's place among those that have the same cores to choose from.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Share {
+    pub index: u16,
+    pub among: u16,
+}
+
+/// What a trial tells while it runs. It does so between batches, with the clock stopped.
+#[derive(Serialize, Deserialize)]
+pub enum Observation {
+    /// Once, before the first transfer: what each side's first link tells of itself.
+    Connected(Sides<Facts>),
+    /// About once for each second on the clock: the timed run so far.
+    Interim { total: Interval, histogram: Encoded },
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    Listening(SocketAddr),
+    Listening(u16),
     /// The libraries are set up. The agent answers with `()` when it has noted their segments.
     Connected,
+    /// The warm-up is over. The agent answers with `()` when the other pairs are ready too.
+    Ready,
+    /// The time from that answer to the end of the last timed batch.
+    Spanned(Duration),
+    Observed(Observation),
     Found(Result<Facts>),
     Finished(Side, Result<Option<Box<Measurement>>>),
 }

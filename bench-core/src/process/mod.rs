@@ -1,17 +1,23 @@
-//! The processes of a run: the supervisor, one agent for each side, and each agent's worker.
+//! The processes of a run: the supervisor, one agent for each rank, and each agent's workers.
 //!
 //! Only workers load vendor code, and each is a fresh execution of this binary, because CUDA does
 //! not survive a fork. So a crash or a hang in a library ends a worker, and the run goes on.
 
 mod agent;
+mod agents;
 mod channel;
 mod child;
+mod keeper;
 mod log;
 mod messages;
+mod patterns;
 mod pulse;
 mod schedule;
+mod seating;
 mod segments;
 mod supervisor;
+mod tally;
+mod turn;
 mod verdict;
 mod worker;
 
@@ -19,10 +25,15 @@ use std::process::ExitCode;
 
 use crate::backend::Descriptor;
 use crate::host::Facts;
-pub(crate) use channel::{Channel, is_hang_up};
+pub(crate) use agent::{Duty, ToParent};
+pub(crate) use channel::{Channel, is_foreign, is_hang_up, wait_readable};
+pub(crate) use child::{Child, describe};
+pub use messages::Observation;
+pub(crate) use messages::{Launch, Order, Question, Share};
 pub(crate) use pulse::{Phase, Pulse};
 pub use schedule::{Event, run_plan};
 pub use supervisor::Supervisor;
+pub(crate) use worker::Upline;
 
 const AGENT: &str = "internal-agent";
 const WORKER: &str = "internal-worker";
@@ -32,7 +43,7 @@ const WORKER: &str = "internal-worker";
 pub fn serve_parent(registry: &'static [Descriptor], survey: fn() -> Facts) -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
     let result = match (arguments.next()?.to_str()?, arguments.next()) {
-        (AGENT, None) => agent::main(),
+        (AGENT, None) => agent::main(registry),
         (WORKER, Some(pulse)) => worker::main(registry, survey, pulse.as_ref()),
         _ => return None,
     };

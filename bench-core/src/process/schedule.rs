@@ -27,6 +27,11 @@ pub fn run_plan(
         journal.append(Record::Host { side, host: supervisor.hosts()[side].clone() })?;
     }
     let plan = journal.run().header.plan.clone();
+    if plan.iter().any(|case| case.pattern.is_some()) {
+        for (rank, host) in (0..).zip(supervisor.ranks()) {
+            journal.append(Record::Rank { rank, host: host.clone() })?;
+        }
+    }
     // A case that gave no figures once is not tried again: a hang would cost its timeout each time.
     let mut given_up = vec![false; plan.len()];
     let mut current_repeat = 0;
@@ -57,8 +62,7 @@ pub fn run_plan(
 }
 
 fn skipped(case: &Case, reason: String) -> Trial {
-    let (outcome, reason) = (Outcome::Skipped, Some(reason));
-    Trial { case: case.id(), repeat: 0, outcome, reason, measurement: None, log: Sides::default() }
+    Trial::unmeasured(case, 0, Outcome::Skipped, reason)
 }
 
 /// Each case's index with each of its repeats.

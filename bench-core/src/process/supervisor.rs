@@ -1,143 +1,103 @@
-//! The supervisor's hold on the two agents: it runs one trial or probe at a time, with a deadline.
+//! The supervisor: runs one trial or asks one question at a time, through the agents of its ranks.
+//!
+//! A local run and one with a server have two ranks: the initiator is rank 0 and the target rank 1.
 
-use std::io;
-use std::net::Ipv4Addr;
-use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
-use std::process::Stdio;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
 
-use super::channel::wait_readable;
-use super::child::{self, Child};
-use super::messages::{ABOUT, FromAgent, Launch, Meeting, Order, Question, Report, ToAgent};
-use super::verdict::Evidence;
-use super::{AGENT, agent};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::agents::{AGENT_WAIT, Agents, Heard, Origin};
+use super::messages::{ABOUT, FromAgent, Launch, Manner, Observation, Question, Seat, ToAgent};
+use super::turn::{self, End, Observer, Task};
+use super::{patterns, seating};
 use crate::case::{Case, Effort, Settings};
+use crate::cluster::Rank;
 use crate::host::{Facts, Host};
 use crate::record::{Outcome, Trial};
+use crate::remote::{Call, CallError};
 use crate::{Context, Error, Result, Side, Sides};
 
-/// After one side's error, how long the other gets to answer or to finish crashing.
-const GRACE: Duration = Duration::from_secs(2);
-/// How long an agent gets to start, or to stop a worker. Beyond it the agent is replaced.
-const AGENT_WAIT: Duration = agent::EXIT_WAIT.saturating_mul(3);
-
 pub struct Supervisor {
-    agents: Sides<Option<Child>>,
+    agents: Agents,
     hosts: Sides<Host>,
     /// What the running workers were started with.
     launched: Option<Sides<Launch>>,
-    interrupted: Arc<AtomicBool>,
+}
+
+/// The worker that plays this side of a case without a pattern.
+fn end(side: Side) -> End {
+    (side as Rank, Seat { side, index: 0 })
 }
 
 impl Supervisor {
-    /// Setting `interrupted`, as a signal handler may, ends the current trial.
+    /// Both sides are on this host. Setting `interrupted`, as a signal handler may, ends the current
+    /// trial.
     pub fn start(interrupted: Arc<AtomicBool>) -> Result<Self> {
-        let (agents, hosts) = Default::default();
-        let mut supervisor = Self { agents, hosts, launched: None, interrupted };
-        supervisor.start_agents()?;
-        Ok(supervisor)
+        let supervisor = Self::over(vec![Origin::Here, Origin::Here], interrupted)?;
+        supervisor.require(Side::Target).map(|()| supervisor)
+    }
+
+    /// The target is a server.
+    pub fn call(call: Call, interrupted: Arc<AtomicBool>) -> Result<Self, CallError> {
+        let target = Origin::Far(call.make(&interrupted)?, call.may_repeat().then_some(call));
+        let supervisor = Self::over(vec![Origin::Here, target], interrupted)
+            .and_then(|supervisor| supervisor.require(Side::Target).map(|()| supervisor));
+        supervisor.map_err(|error| CallError::Unreachable(error.to_string()))
+    }
+
+    pub(crate) fn over(origins: Vec<Origin>, interrupted: Arc<AtomicBool>) -> Result<Self> {
+        let agents = Agents::start(origins, interrupted)?;
+        let hosts = Sides::from_fn(|side| agents.hello(side as Rank).host.clone());
+        let supervisor = Self { agents, hosts, launched: None };
+        supervisor.require(Side::Initiator).map(|()| supervisor)
+    }
+
+    fn require(&self, side: Side) -> Result<()> {
+        self.agents.require(side as Rank, side)
     }
 
     pub fn hosts(&self) -> &Sides<Host> {
         &self.hosts
     }
 
+    /// Each rank's host. That of a rank which never came has no facts.
+    pub fn ranks(&self) -> impl ExactSizeIterator<Item = &Host> {
+        self.agents.ranks().map(|rank| &self.agents.hello(rank).host)
+    }
+
+    /// For each rank on another host that is gone, a sentence that says how.
+    pub fn losses(&self) -> Vec<String> {
+        let far = self.agents.ranks().filter(|&rank| !self.agents.is_child(rank));
+        far.filter_map(|rank| Some(format!("rank {rank} {}", self.agents.loss(rank)?.how)))
+            .collect()
+    }
+
+    /// Whether the target is a server or another rank, which may still be on this machine.
+    pub fn is_remote(&self) -> bool {
+        !self.agents.is_child(Side::Target as Rank)
+    }
+
     pub fn is_interrupted(&self) -> bool {
-        self.interrupted.load(Ordering::Relaxed)
-    }
-
-    fn start_agents(&mut self) -> Result<()> {
-        for side in Side::BOTH {
-            if self.agents[side].is_some() {
-                continue;
-            }
-            // In a group of its own an agent outlives Ctrl-C, and can clean up after its worker.
-            let agent = Child::spawn(AGENT, |command| {
-                command.process_group(0).stdout(Stdio::null());
-            });
-            self.agents[side] = Some(agent.context("starting an agent")?);
-            match self.hear(&[side], Instant::now() + AGENT_WAIT, false) {
-                Some((_, Ok(FromAgent::Hello(host)))) => self.hosts[side] = host,
-                _ => return Err(Error::failed(format!("the {side}'s agent did not start"))),
-            }
-        }
-        Ok(())
-    }
-
-    /// An agent that cannot be told has died, which `hear` finds out.
-    fn tell(&mut self, side: Side, message: &ToAgent) {
-        if let Some(agent) = &mut self.agents[side] {
-            let _ = agent.channel.send(message);
-        }
-    }
-
-    /// The next message from these sides, or `None` at the deadline.
-    fn hear(
-        &mut self,
-        sides: &[Side],
-        deadline: Instant,
-        interruptible: bool,
-    ) -> Option<(Side, io::Result<FromAgent>)> {
-        loop {
-            for &side in sides {
-                let message = self.agents[side].as_mut()?.channel.try_receive();
-                if let Some(message) = message.transpose() {
-                    return Some((side, message));
-                }
-            }
-            let left = deadline.checked_duration_since(Instant::now())?;
-            if interruptible && self.is_interrupted() {
-                return None;
-            }
-            let agents = sides.iter().filter_map(|&side| self.agents[side].as_ref());
-            let sources: Vec<_> = agents.map(|agent| agent.channel.as_fd()).collect();
-            wait_readable(&sources, left.min(Duration::from_secs(1))).ok()?;
-        }
-    }
-
-    /// Ends both workers, and adds what the agents know of them to `evidence`.
-    fn stop_workers(&mut self, gently: bool, evidence: &mut Evidence) {
-        self.launched = None;
-        Side::BOTH.into_iter().for_each(|side| self.tell(side, &ToAgent::Stop { gently }));
-        let deadline = Instant::now() + AGENT_WAIT;
-        for side in Side::BOTH {
-            let remains = &mut evidence.remains[side];
-            loop {
-                match self.hear(&[side], deadline, false) {
-                    Some((_, Ok(FromAgent::Stopped(last)))) => {
-                        (remains.death, remains.phases) = (last.death, last.phases);
-                        break remains.log.extend(last.log);
-                    }
-                    Some((_, Ok(FromAgent::Report { log, .. }))) => remains.log.extend(log),
-                    Some((_, Ok(_))) => {}
-                    Some((_, Err(_))) | None => {
-                        let lost = self.agents[side].take();
-                        let status = lost.and_then(|mut agent| agent.wait(GRACE));
-                        let how = status.map_or("stopped answering".into(), child::describe);
-                        break remains.death = Some(format!("lost its agent, which {how}"));
-                    }
-                }
-            }
-        }
+        self.agents.is_interrupted()
     }
 
     /// Lets idle workers end, so that the next trial gets new ones.
     pub fn retire_workers(&mut self) {
-        if self.launched.is_some() {
-            self.stop_workers(true, &mut Evidence::default());
+        if self.launched.take().is_some() {
+            self.agents.retire();
         }
     }
 
     /// Makes sure that the workers which run next are started with `launch`.
-    fn prepare(&mut self, launch: &Sides<Launch>) -> Result<()> {
-        if self.launched.as_ref() != Some(launch) {
+    fn prepare(&mut self, launch: Sides<Launch>) -> Result<()> {
+        if self.launched.as_ref() != Some(&launch) {
             self.retire_workers();
         }
-        self.launched = Some(launch.clone());
-        self.start_agents()
+        self.launched = Some(launch);
+        self.agents.revive()
     }
 
     /// Loads a back end in a worker, and says what was found or why nothing was.
@@ -160,92 +120,86 @@ impl Supervisor {
     }
 
     fn ask(&mut self, side: Side, launch: Sides<Launch>, question: Question) -> Result<Facts> {
-        let timeout = Effort::default().timeout;
-        self.prepare(&launch)?;
-        let (launch, order) = (launch[side].clone(), Order::Ask(question));
-        self.tell(side, &ToAgent::Order { launch, order, timeout });
-        let deadline = Instant::now() + timeout;
-        while let Some((_, Ok(message))) = self.hear(&[side], deadline, true) {
-            match message {
-                FromAgent::Report { report: Report::Found(facts), .. } => return facts,
-                FromAgent::Died => break,
-                _ => {}
-            }
-        }
-        let mut evidence = Evidence::default();
-        evidence.results[side.other()] = Some(Ok(None));
-        self.stop_workers(false, &mut evidence);
-        Err(Error::failed(evidence.explain(timeout).1))
+        let mut own = launch[side].clone();
+        self.prepare(launch)?;
+        self.require(side)?;
+        seating::Places::of(&self.agents).fill_in(side as Rank, [&mut own.options, &mut own.env]);
+        let mut tasks = [Task::ask(&mut self.agents, end(side), own, question)];
+        turn::conduct(&mut self.agents, &mut tasks, &mut drop);
+        let [Task { mut evidence, .. }] = tasks;
+        let found = evidence.found.take();
+        found.unwrap_or_else(|| Err(Error::failed(evidence.explain(Effort::default().timeout).1)))
     }
 
     /// Runs one repeat of a case. `None` means that the run was interrupted.
     pub fn trial(&mut self, case: &Case, repeat: u32) -> Result<Option<Trial>> {
-        self.prepare(&Sides::from_fn(|side| Launch::of(case, side)))?;
-        let mut evidence = self.conduct(case)?;
-        let cut_short = self.is_interrupted() && !evidence.is_clean();
-        if !evidence.is_clean() {
-            self.stop_workers(false, &mut evidence);
-        }
-        if cut_short {
-            return Ok(None);
-        }
-        let measurement = evidence.measurement().cloned();
-        let failure = measurement.is_none().then(|| evidence.explain(case.effort.timeout));
-        let (outcome, reason) = failure.unzip();
-        let log = Sides::from_fn(|side| std::mem::take(&mut evidence.remains[side].log));
-        let outcome = outcome.unwrap_or(Outcome::Measured);
-        Ok(Some(Trial { case: case.id(), repeat, outcome, reason, measurement, log }))
+        self.run(case, repeat, None)
     }
 
-    /// Starts both sides, and listens until both have answered or there is no point in waiting.
-    fn conduct(&mut self, case: &Case) -> Result<Evidence> {
-        let mut nonce = [0; 8];
-        rustix::rand::getrandom(&mut nonce, rustix::rand::GetRandomFlags::empty())
-            .context("drawing a random number")?;
-        let timeout = case.effort.timeout;
-        let order = |side, meeting| {
-            let (launch, nonce) = (Launch::of(case, side), u64::from_le_bytes(nonce));
-            let order = Order::Trial { case: Box::new(case.clone()), nonce, meeting };
-            ToAgent::Order { launch, order, timeout }
-        };
-        if case.in_one_process() {
-            self.tell(Side::Initiator, &order(Side::Initiator, Meeting::Alone));
-        } else {
-            let meeting = Meeting::Listen(Ipv4Addr::LOCALHOST.into());
-            self.tell(Side::Target, &order(Side::Target, meeting));
-        }
+    /// The same for a case without a pattern, telling `observe` how it goes.
+    pub fn trial_with(
+        &mut self,
+        case: &Case,
+        repeat: u32,
+        mut observe: impl FnMut(Observation),
+    ) -> Result<Option<Trial>> {
+        self.run(case, repeat, Some(&mut observe))
+    }
 
-        let mut evidence = Evidence::default();
-        let mut deadline = Instant::now() + timeout;
-        while !evidence.is_complete() {
-            let Some((side, Ok(message))) = self.hear(&Side::BOTH, deadline, true) else { break };
-            match message {
-                FromAgent::Report { report, log } => {
-                    evidence.remains[side].log.extend(log);
-                    match report {
-                        Report::Listening(address) => {
-                            let meeting = Meeting::Connect(address);
-                            self.tell(Side::Initiator, &order(Side::Initiator, meeting));
-                        }
-                        Report::Finished(side, result) => evidence.results[side] = Some(result),
-                        Report::Connected | Report::Found(_) => {}
-                    }
-                }
-                FromAgent::Died => break,
-                FromAgent::Progress | FromAgent::Hello(_) | FromAgent::Stopped(_) => {}
-            }
-            let now = Instant::now();
-            deadline = if evidence.has_cause() { deadline.min(now + GRACE) } else { now + timeout };
+    fn run(
+        &mut self,
+        case: &Case,
+        repeat: u32,
+        observe: Option<&mut Observer>,
+    ) -> Result<Option<Trial>> {
+        let unrun = |outcome, reason| Ok(Some(Trial::unmeasured(case, repeat, outcome, reason)));
+        if case.in_one_process() && self.is_remote() {
+            let reason = "processes=1 keeps both sides on one host; leave it out, or run it alone";
+            return unrun(Outcome::Skipped, reason.into());
         }
-        Ok(evidence)
+        self.prepare(Sides::from_fn(|side| Launch::of(case, side)))?;
+        if let Some(pattern) = case.pattern {
+            return patterns::run(&mut self.agents, case, pattern, repeat);
+        }
+        if let Err(error) = Side::BOTH.into_iter().try_for_each(|side| self.require(side)) {
+            return unrun(Outcome::Failed, error.to_string());
+        }
+        let manner = Manner { observed: observe.is_some(), ..Manner::default() };
+        let own = seating::Places::of(&self.agents).case_of(case, Sides::from_fn(|s| s as Rank));
+        let (ends, manners) = (Sides::from_fn(end), Sides::from_fn(|_| manner));
+        let mut tasks = [Task::trial(&mut self.agents, ends, own, crate::random()?, manners)];
+        turn::conduct(&mut self.agents, &mut tasks, observe.unwrap_or(&mut drop));
+        let [Task { evidence, .. }] = tasks;
+        let cut_short = self.is_interrupted() && !evidence.is_clean();
+        Ok((!cut_short).then(|| evidence.into_trial(case, repeat)))
+    }
+
+    /// Sends a message to the program that serves the target: see [`crate::remote::Session`].
+    pub fn send_note(&mut self, note: &impl Serialize) -> Result<()> {
+        let note = serde_json::to_value(note).context("encoding a note")?;
+        self.agents.tell(Side::Target as Rank, &ToAgent::Note(note));
+        self.require(Side::Target)
+    }
+
+    /// Waits for that program's answer to the note just sent.
+    pub fn receive_note<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let deadline = Instant::now() + AGENT_WAIT;
+        loop {
+            self.require(Side::Target)?;
+            match self.agents.hear(deadline, true) {
+                Some((_, Heard::Message(FromAgent::Note(note)))) => {
+                    return serde_json::from_value(note).context("reading the server's answer");
+                }
+                Some(_) => {}
+                None if self.is_interrupted() => return Err(Error::failed("interrupted")),
+                None => self.agents.give_up(Side::Target as Rank),
+            }
+        }
     }
 }
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
         self.retire_workers();
-        for side in Side::BOTH {
-            self.agents[side].iter_mut().for_each(|agent| agent.end(GRACE));
-        }
     }
 }

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use super::agents::Loss;
 use super::log::explanation;
 use super::messages::Remains;
-use crate::record::{Measurement, Outcome};
+use crate::case::Case;
+use crate::host::Facts;
+use crate::record::{Measurement, Outcome, Trial};
 use crate::{ErrorKind, Result, Side, Sides, units};
 
 /// Everything heard during one order.
@@ -12,6 +15,11 @@ use crate::{ErrorKind, Result, Side, Sides, units};
 pub struct Evidence {
     pub results: Sides<Option<Result<Option<Box<Measurement>>>>>,
     pub remains: Sides<Remains>,
+    pub losses: Sides<Option<Loss>>,
+    /// For one pair of a pattern, how long its timed part took, pauses included.
+    pub span: Duration,
+    /// The answer to a question.
+    pub found: Option<Result<Facts>>,
 }
 
 impl Evidence {
@@ -29,7 +37,7 @@ impl Evidence {
         self.results.initiator.is_some() && self.results.target.is_some()
     }
 
-    pub fn measurement(&self) -> Option<&Measurement> {
+    fn measurement(&self) -> Option<&Measurement> {
         match (&self.results.initiator, &self.results.target) {
             (Some(Ok(measurement)), Some(Ok(_))) => measurement.as_deref(),
             _ => None,
@@ -43,15 +51,30 @@ impl Evidence {
         self.is_complete() && (skipped || self.measurement().is_some())
     }
 
+    pub fn into_trial(mut self, case: &Case, repeat: u32) -> Trial {
+        let trial = match self.measurement() {
+            Some(measurement) => Trial::measured(case, repeat, measurement.clone()),
+            None => {
+                let (outcome, reason) = self.explain(case.effort.timeout);
+                Trial::unmeasured(case, repeat, outcome, reason)
+            }
+        };
+        Trial { log: Sides::from_fn(|side| std::mem::take(&mut self.remains[side].log)), ..trial }
+    }
+
     /// Why there is no measurement. A crash outranks the survivor's error, which it usually caused.
     pub fn explain(&self, timeout: Duration) -> (Outcome, String) {
         let dead = |side| Some((side, self.remains[side].death.as_ref()?));
+        let lost = |side| Some((side, self.losses[side].as_ref()?));
         let saying = |kind| {
             let said = |side| Some((side, self.error(side).filter(|e| e.kind() == kind)?));
             Side::BOTH.into_iter().find_map(said)
         };
         let (outcome, side, reason) = if let Some((side, error)) = saying(ErrorKind::Corrupt) {
             (Outcome::Corrupt, side, format!("at the {side}, {error}"))
+        } else if let Some((side, loss)) = Side::BOTH.into_iter().find_map(lost) {
+            let outcome = if loss.is_silence { Outcome::TimedOut } else { Outcome::Crashed };
+            (outcome, side, format!("the {side} {}", loss.how))
         } else if let Some((side, death)) = Side::BOTH.into_iter().find_map(dead) {
             let doing = self.doing(side).map(|phase| format!(" while {phase}")).unwrap_or_default();
             (Outcome::Crashed, side, format!("the {side} {death}{doing}"))
@@ -100,6 +123,7 @@ mod tests {
         Evidence {
             results: Sides { initiator: initiator.map(Err), target: target.map(Err) },
             remains: Sides::from_fn(|_| Remains { phases, ..Default::default() }),
+            ..Default::default()
         }
     }
 

@@ -1,14 +1,14 @@
 //! The worker: loads one back end and runs trials on it until its agent hangs up.
 
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::thread;
+use std::time::Duration;
 
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use super::messages::{ABOUT, Launch, Meeting, Order, Question, Report};
+use super::messages::{ABOUT, Launch, Manner, Meeting, Observation, Order, Question, Report};
 use super::{Channel, Phase, Pulse, child};
 use crate::backend::{Backend, Descriptor};
 use crate::case::Case;
@@ -22,7 +22,7 @@ type Loaded = Option<Box<dyn Backend>>;
 struct Worker {
     registry: &'static [Descriptor],
     launch: Launch,
-    agent: Mutex<Channel<UnixStream>>,
+    agent: Mutex<Channel>,
     pulse: Pulse,
 }
 
@@ -48,8 +48,8 @@ pub fn main(registry: &'static [Descriptor], survey: fn() -> Facts, pulse: &Path
             Order::Ask(question) => {
                 worker.report(&Report::Found(worker.describe(question, &mut loaded.initiator)))?;
             }
-            Order::Trial { case, nonce, meeting } => {
-                worker.meet(&case, nonce, meeting, &mut loaded)?;
+            Order::Trial { case, nonce, meeting, manner } => {
+                Upline { worker: &worker, manner }.meet(&case, nonce, meeting, &mut loaded)?;
             }
         }
     }
@@ -57,7 +57,7 @@ pub fn main(registry: &'static [Descriptor], survey: fn() -> Facts, pulse: &Path
 }
 
 impl Worker {
-    fn with_agent<T>(&self, talk: impl FnOnce(&mut Channel<UnixStream>) -> T) -> T {
+    fn with_agent<T>(&self, talk: impl FnOnce(&mut Channel) -> T) -> T {
         talk(&mut self.agent.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
@@ -80,6 +80,44 @@ impl Worker {
         }
         Ok(facts)
     }
+}
+
+/// A trial's line to the agent, and through it to the supervisor.
+pub struct Upline<'w> {
+    worker: &'w Worker,
+    pub manner: Manner,
+}
+
+impl<'w> Upline<'w> {
+    pub fn pulse(&self) -> &'w Pulse {
+        &self.worker.pulse
+    }
+
+    /// Between setup and the first transfer.
+    pub fn connected(&self) -> Result<()> {
+        let talk =
+            |agent: &mut Channel| agent.send(&Report::Connected).and_then(|()| agent.receive());
+        self.worker.with_agent(talk).context("reporting to the agent")
+    }
+
+    /// Returns when the other pairs of the turn are ready too, and calls `poll` until then.
+    pub fn await_others(&self, mut poll: impl FnMut() -> Result<()>) -> Result<()> {
+        self.worker.report(&Report::Ready)?;
+        loop {
+            match self.worker.with_agent(Channel::try_receive).context("hearing the agent")? {
+                Some(()) => return Ok(()),
+                None => poll()?,
+            }
+        }
+    }
+
+    pub fn spanned(&self, time: Duration) -> Result<()> {
+        self.worker.report(&Report::Spanned(time))
+    }
+
+    pub fn tell(&self, observation: Observation) -> Result<()> {
+        self.worker.report(&Report::Observed(observation))
+    }
 
     fn meet(
         &self,
@@ -98,9 +136,9 @@ impl Worker {
         match meeting {
             Meeting::Connect(address) => lead(address),
             Meeting::Listen(host) => follow(peer::listen(host).and_then(|(listener, address)| {
-                self.report(&Report::Listening(address)).map(|()| listener)
+                self.worker.report(&Report::Listening(address.port())).map(|()| listener)
             })),
-            Meeting::Alone => match peer::listen(Ipv4Addr::LOCALHOST.into()) {
+            Meeting::Alone => match peer::listen((Ipv4Addr::LOCALHOST, 0).into()) {
                 Ok((listener, address)) => thread::scope(|scope| {
                     scope.spawn(|| follow(Ok(listener)));
                     lead(address)
@@ -111,14 +149,10 @@ impl Worker {
     }
 
     fn play(&self, case: &Case, side: Side, loaded: &mut Loaded, peer: Result<Peer>) -> Result<()> {
-        let connected = || {
-            self.with_agent(|agent| agent.send(&Report::Connected).and_then(|()| agent.receive()))
-                .context("reporting to the agent")
-        };
         let result = peer.and_then(|peer| {
-            let backend = self.load(side, loaded)?.as_mut();
-            trial::run(case, side, backend, peer, &self.pulse, connected)
+            trial::run(case, side, self.worker.load(side, loaded)?.as_mut(), peer, self)
         });
-        self.report(&Report::Finished(side, result.map(|measurement| measurement.map(Box::new))))
+        let result = result.map(|measurement| measurement.map(Box::new));
+        self.worker.report(&Report::Finished(side, result))
     }
 }

@@ -12,11 +12,12 @@ use crate::buffer::{Buffer, Request};
 use crate::case::Case;
 use crate::clock::{self, Clock};
 use crate::histogram::Histogram;
+use crate::host::Facts;
 use crate::layout::Rows;
 use crate::link::Completion;
 use crate::loops::{Batch, Lap, Watch};
 use crate::memory::Pair;
-use crate::process::{Phase, Pulse};
+use crate::process::{Phase, Pulse, Upline};
 use crate::record::SideFacts;
 use crate::{Connection, Context, Error, Peer, Result, Side, host};
 
@@ -44,8 +45,9 @@ impl<'c> Crew<'c> {
         side: Side,
         backend: &mut dyn Backend,
         peer: &mut Peer,
-        pulse: &'c Pulse,
+        upline: &Upline<'c>,
     ) -> Result<Self> {
+        let pulse = upline.pulse();
         pulse.enter(side, Phase::Allocating);
         placement::unpin()?;
         let holds = case.holds(side);
@@ -62,7 +64,7 @@ impl<'c> Crew<'c> {
             devices.extend(device.filter(|new| devices.iter().all(|old| old.name != new.name)));
         }
         let near = devices.first().map_or(&[][..], |device| &device.near_cpus);
-        let (cpus, crowded) = placement::agree(case, side, near, peer)?;
+        let (cpus, crowded) = placement::agree(case, side, near, upline.manner.share, peer)?;
 
         let mut all_buffers = Vec::new();
         for &cpu in &cpus {
@@ -93,13 +95,21 @@ impl<'c> Crew<'c> {
         Ok(Self { members, verifier, pulse, crowded, library, devices })
     }
 
-    /// Whether two spinning threads, of either side, have the same core.
-    pub fn is_crowded(&self) -> bool {
-        self.crowded
-    }
-
     pub fn completion(&self) -> Completion {
         self.members[0].connection.0.completion()
+    }
+
+    pub fn link_facts(&self) -> Facts {
+        self.members[0].connection.0.facts()
+    }
+
+    /// Of all threads, so far.
+    pub fn histogram(&self) -> Result<Histogram> {
+        let mut histogram = Histogram::default();
+        for member in &self.members {
+            histogram.merge(member.connection.0.histogram())?;
+        }
+        Ok(histogram)
     }
 
     pub fn renew(&mut self) -> Result<()> {
@@ -156,10 +166,6 @@ impl<'c> Crew<'c> {
     }
 
     pub fn account(&mut self, peer: &mut Peer) -> Result<Account> {
-        let mut histogram = Histogram::default();
-        for member in &self.members {
-            histogram.merge(member.connection.0.histogram())?;
-        }
         let share = |member: &Member| member.busy.div_duration_f64(member.wall).min(1.0);
         let facts = SideFacts {
             library: self.library.clone(),
@@ -171,7 +177,9 @@ impl<'c> Crew<'c> {
         Ok(Account {
             facts,
             path: self.members[0].connection.0.path(peer)?,
-            histogram: histogram.encode(),
+            histogram: self.histogram()?.encode(),
+            crowded: self.crowded,
+            wire: self.members[0].connection.0.wire(),
             ceiling: self.devices.iter().find_map(|device| device.ceiling),
         })
     }

@@ -10,6 +10,8 @@ mod placement;
 mod verify;
 mod warnings;
 
+use std::time::Instant;
+
 use serde::{Deserialize, Serialize};
 
 use crate::backend::Backend;
@@ -17,11 +19,14 @@ use crate::case::{Case, Length, Op};
 use crate::histogram::{Encoded, Histogram};
 use crate::loops::Batch;
 use crate::memory::Kind;
-use crate::process::{Phase, Pulse};
+use crate::process::{Observation, Phase, Pulse, Upline};
 use crate::record::{Interval, Measurement, SideFacts};
 use crate::{Error, ErrorKind, Peer, Result, Side, Sides};
 use crew::Crew;
 use pace::{Stretch, Timeline};
+
+/// A little under a second, so that each of the longest batches, which aim at one, is told.
+const INTERIM_NS: u64 = 900_000_000;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 enum Step {
@@ -39,26 +44,27 @@ struct Account {
     facts: SideFacts,
     path: String,
     histogram: Encoded,
+    /// Whether two spinning threads have the same core.
+    crowded: bool,
     ceiling: Option<f64>,
+    wire: Option<f64>,
 }
 
-/// Runs this side's part. The initiator returns the measurement. `connected` is called between
-/// setup and the first transfer.
+/// Runs this side's part. The initiator returns the measurement.
 pub(crate) fn run(
     case: &Case,
     side: Side,
     backend: &mut dyn Backend,
     mut peer: Peer,
-    pulse: &Pulse,
-    connected: impl FnOnce() -> Result<()>,
+    upline: &Upline,
 ) -> Result<Option<Measurement>> {
-    let mut crew = Crew::assemble(case, side, backend, &mut peer, pulse)?;
-    connected()?;
-    let mut trial = Trial { case, crew: &mut crew, peer: &mut peer, pulse };
-    let result = match side {
+    let mut crew = Crew::assemble(case, side, backend, &mut peer, upline)?;
+    upline.connected()?;
+    let mut trial = Trial { case, crew: &mut crew, peer: &mut peer, upline, pulse: upline.pulse() };
+    let result = trial.introduce(side).and_then(|()| match side {
         Side::Initiator => trial.lead().map(Some),
         Side::Target => trial.follow().map(|()| None),
-    };
+    });
     result.map_err(|error| {
         // A device may still be writing to the buffers, and tearing down a broken library can hang.
         // The supervisor replaces the workers after any failure.
@@ -74,10 +80,26 @@ struct Trial<'t, 'c> {
     case: &'c Case,
     crew: &'t mut Crew<'c>,
     peer: &'t mut Peer,
+    upline: &'t Upline<'c>,
     pulse: &'c Pulse,
 }
 
 impl Trial<'_, '_> {
+    /// Tells an observer what the links say of themselves.
+    fn introduce(&mut self, side: Side) -> Result<()> {
+        if !self.upline.manner.observed {
+            return Ok(());
+        }
+        let initiator = self.crew.link_facts();
+        let target = self.peer.exchange_polling(&initiator, || self.crew.idle())?;
+        match side {
+            Side::Initiator => {
+                self.upline.tell(Observation::Connected(Sides { initiator, target }))
+            }
+            Side::Target => Ok(()),
+        }
+    }
+
     /// Does a step here. Returns how long a batch took the slower side.
     fn perform(&mut self, step: Step) -> Result<u64> {
         let elapsed_ns = match step {
@@ -147,6 +169,10 @@ impl Trial<'_, '_> {
         let mut timeline = Timeline::default();
         let mut timed = Stretch::timed(case, speed);
         self.order(Phase::Measuring, Step::Renew)?;
+        if self.upline.manner.in_step {
+            self.upline.await_others(|| self.crew.idle())?;
+        }
+        let (start, mut told_ns) = (Instant::now(), 0);
         while let Some(count) = timed.next(speed) {
             // New data before the last batch catches a library that stopped delivering on the way.
             // Renewing before every batch would leave more cold transfers in the figures.
@@ -158,6 +184,16 @@ impl Trial<'_, '_> {
             let elapsed_ns = self.batch(Phase::Measuring, batch)?;
             speed = timed.spent(count, elapsed_ns);
             timeline.add(Interval { operations: count * lanes * legs, elapsed_ns });
+            let total = timeline.total();
+            let is_due = total.elapsed_ns - told_ns >= INTERIM_NS && !timed.is_ending();
+            if self.upline.manner.observed && is_due {
+                told_ns = total.elapsed_ns;
+                let histogram = self.crew.histogram()?.encode();
+                self.upline.tell(Observation::Interim { total, histogram })?;
+            }
+        }
+        if self.upline.manner.in_step {
+            self.upline.spanned(start.elapsed())?;
         }
         self.order(Phase::Measuring, Step::Check)?;
         self.order(Phase::Closing, Step::Finish)?;
@@ -166,7 +202,7 @@ impl Trial<'_, '_> {
         let (mine, theirs) = self.finish()?;
         let mut histogram: Histogram = mine.histogram.decode()?;
         histogram.merge(&theirs.histogram.decode()?)?;
-        let total = timeline.total();
+        let (total, ceiling) = (timeline.total(), ceiling(case, &mine, &theirs));
         let mut measurement = Measurement {
             path: mine.path,
             verified: true,
@@ -178,11 +214,16 @@ impl Trial<'_, '_> {
             completion,
             working_set_bytes: case.buffers() * case.size,
             intervals: timeline.into_intervals(),
-            ceiling: ceiling(case, mine.ceiling.or(theirs.ceiling)),
+            ceiling,
             sides: Sides { initiator: mine.facts, target: theirs.facts },
             ..Default::default()
         };
-        measurement.warnings = warnings::about(case, &measurement, self.crew.is_crowded());
+        measurement.warnings = warnings::about(
+            case,
+            &measurement,
+            mine.crowded || theirs.crowded,
+            self.peer.shares_machine(),
+        );
         Ok(measurement)
     }
 
@@ -195,10 +236,13 @@ impl Trial<'_, '_> {
     }
 }
 
-/// The limit that a GPU's link to the host sets, if the data must cross it. Managed memory may move
-/// to either end and stay there.
-fn ceiling(case: &Case, link: Option<f64>) -> Option<f64> {
+/// The lowest limit on the way: either side's wire, or a GPU's link to the host if the data must
+/// cross it. Managed memory may move to either end and stay there.
+fn ceiling(case: &Case, mine: &Account, theirs: &Account) -> Option<f64> {
     let [source, destination] = case.memory.both().map(|memory| memory.on_device());
-    let crosses = source != destination && case.memory.has(Kind::Cuda) && case.op != Op::Register;
-    link.filter(|_| crosses).map(|one_way| if case.bidirectional { 2.0 * one_way } else { one_way })
+    let wires = [mine.wire, theirs.wire];
+    let leaves_gpu = source != destination || wires != [None, None];
+    let bus = mine.ceiling.or(theirs.ceiling).filter(|_| leaves_gpu && case.memory.has(Kind::Cuda));
+    let one_way = wires.into_iter().chain([bus]).flatten().reduce(f64::min)?;
+    (case.op != Op::Register).then_some(if case.bidirectional { 2.0 * one_way } else { one_way })
 }

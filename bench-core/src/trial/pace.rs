@@ -49,6 +49,8 @@ pub struct Stretch {
     least_batch: u64,
     done: Interval,
     ending: bool,
+    /// A goal in iterations is given up after this long.
+    limit_ns: Option<f64>,
 }
 
 impl Stretch {
@@ -58,7 +60,7 @@ impl Stretch {
             Goal::Nanoseconds(time) => time == 0.0,
         };
         let least_batch = WINDOWS_PER_BATCH * u64::from(case.window);
-        Self { goal, least_batch, done: Interval::default(), ending }
+        Self { goal, least_batch, done: Interval::default(), ending, limit_ns: None }
     }
 
     pub fn warmup(case: &Case) -> Self {
@@ -72,7 +74,8 @@ impl Stretch {
                 Goal::Nanoseconds(time.as_nanos() as f64)
             }
         };
-        Self::new(case, goal)
+        let limit_ns = case.effort.warmup_limit.map(|limit| limit.as_nanos() as f64);
+        Self { limit_ns, ..Self::new(case, goal) }
     }
 
     pub fn timed(case: &Case, speed: f64) -> Self {
@@ -110,7 +113,9 @@ impl Stretch {
                 let share = total.div_ceil(BATCHES).min(fitting(LONGEST_BATCH_NS));
                 // A batch of a few microseconds would mostly time its closing acknowledgement.
                 let count = share.max(self.least_batch).max(fitting(1e6));
-                let left = total - self.done.operations;
+                let time_left = self.limit_ns.map(|limit| limit - self.done.elapsed_ns as f64);
+                let allowed = time_left.map_or(u64::MAX, |time| fitting(time).max(1));
+                let left = (total - self.done.operations).min(allowed);
                 self.ending = left < count.saturating_add(count / 2);
                 Some(if self.ending { left } else { count })
             }
@@ -209,6 +214,15 @@ mod tests {
         case.rate = Some(1000.0);
         assert_eq!(counts(&case, 100.0), [2000]);
         assert_eq!(counts(&case, 1e7), [200]);
+    }
+
+    #[test]
+    fn a_warmup_by_count_ends_at_its_limit() {
+        let mut case = case(Length::Iterations(1), 32);
+        case.effort.warmup = Some(Length::Iterations(10_000));
+        case.effort.warmup_limit = Some(Duration::from_millis(100));
+        let mut warmup = Stretch::warmup(&case);
+        assert_eq!((warmup.next(1e7), warmup.next(1e7)), (Some(10), None));
     }
 
     #[test]

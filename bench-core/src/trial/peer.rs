@@ -1,23 +1,27 @@
 //! The two workers' own line for a trial: addresses, keys and steps, never the measured data.
 
+use std::collections::VecDeque;
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::process::{Channel, is_hang_up};
+use crate::process::{Channel, is_hang_up, wait_readable};
 use crate::{Context, Error, Result, Side, host};
 
-/// How long a connection may take to show the trial's nonce, before it is dropped as a stray.
-const GREETING_WAIT: Duration = Duration::from_secs(1);
+/// Connections that have not shown the trial's nonce yet. One more pushes out the oldest.
+const MOST_STRANGERS: usize = 64;
 
 pub struct Peer {
-    channel: Channel<TcpStream>,
+    channel: Channel,
+    near: SocketAddr,
+    far: SocketAddr,
     side: Side,
     nonce: u64,
+    same_machine: bool,
     local: bool,
 }
 
@@ -33,15 +37,29 @@ impl Peer {
     }
 
     fn greet(stream: TcpStream, side: Side, nonce: u64) -> Result<Self> {
-        let mut peer = Self { channel: Channel::new(stream), side, nonce, local: false };
-        let host = host::boot_id();
-        peer.local = peer.exchange(&host)? == host;
+        let (near, far) = crate::remote::ends(&stream).map_err(Error::from_socket)?;
+        let channel = Channel::new(stream);
+        let mut peer = Self { channel, near, far, side, nonce, same_machine: false, local: false };
+        let here = (host::boot_id(), host::namespaces());
+        let there = peer.exchange(&here)?;
+        (peer.same_machine, peer.local) = (here.0 == there.0, here == there);
         Ok(peer)
     }
 
-    /// Whether the other side is on this host.
+    /// Whether the other side is on this host. Another container or network namespace is not.
     pub fn is_local(&self) -> bool {
         self.local
+    }
+
+    /// For a way of moving data that cannot leave the host. `instead` says what can.
+    pub fn require_local(&self, way: &str, instead: &str) -> Result<()> {
+        let message = || format!("{way} works only within one host; between hosts use {instead}");
+        if self.local { Ok(()) } else { Err(Error::unsupported(message())) }
+    }
+
+    /// Whether the sides have the same cores and GPUs, as containers on one machine do.
+    pub(crate) fn shares_machine(&self) -> bool {
+        self.same_machine
     }
 
     /// A random number that both sides know, new in each trial.
@@ -51,7 +69,7 @@ impl Peer {
 
     /// This side's address, as the other side reaches it.
     pub fn address(&self) -> Result<IpAddr> {
-        Ok(self.channel.stream().local_addr().context("reading a socket's address")?.ip())
+        Ok(self.near.ip())
     }
 
     pub fn send(&mut self, message: &impl Serialize) -> Result<()> {
@@ -93,10 +111,14 @@ impl Peer {
     /// One more TCP connection between the sides. Both call it.
     pub fn another_stream(&mut self) -> Result<TcpStream> {
         match self.side {
-            Side::Initiator => connect(self.receive()?, self.nonce),
+            Side::Initiator => {
+                let mut address = self.far;
+                address.set_port(self.receive()?);
+                connect(address, self.nonce)
+            }
             Side::Target => {
-                let (listener, address) = listen(self.address()?)?;
-                self.send(&address)?;
+                let (listener, address) = listen(self.near)?;
+                self.send(&address.port())?;
                 accept(&listener, self.nonce)
             }
         }
@@ -112,7 +134,7 @@ impl AsFd for Peer {
 impl Drop for Peer {
     fn drop(&mut self) {
         // A child that a library forked may hold the socket too; the other side must still hear.
-        let _ = self.channel.stream().shutdown(Shutdown::Both);
+        self.channel.hang_up();
     }
 }
 
@@ -126,8 +148,10 @@ impl Error {
     }
 }
 
-pub(crate) fn listen(host: IpAddr) -> Result<(TcpListener, SocketAddr)> {
-    let listener = TcpListener::bind((host, 0)).context(&format!("listening on {host}"))?;
+/// Listens on any free port of this address.
+pub(crate) fn listen(mut host: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
+    host.set_port(0);
+    let listener = TcpListener::bind(host).context(&format!("listening on {}", host.ip()))?;
     let address = listener.local_addr().context("reading a socket's address")?;
     Ok((listener, address))
 }
@@ -142,19 +166,57 @@ fn connect(address: SocketAddr, nonce: u64) -> Result<TcpStream> {
     open().context(&format!("connecting to the target at {address} (is that interface up?)"))
 }
 
+/// The first connection that shows the nonce. One that is silent or slow holds up no other.
 fn accept(listener: &TcpListener, nonce: u64) -> Result<TcpStream> {
-    let greeting = |mut stream: &TcpStream| {
-        let mut bytes = [0; 8];
-        stream.set_read_timeout(Some(GREETING_WAIT))?;
-        stream.read_exact(&mut bytes)?;
-        stream.set_read_timeout(None)?;
-        stream.set_nodelay(true)?;
-        io::Result::Ok(u64::from_le_bytes(bytes))
-    };
-    loop {
-        let (stream, _) = listener.accept().context("waiting for the initiator")?;
-        if greeting(&stream).is_ok_and(|shown| shown == nonce) {
-            return Ok(stream);
+    let wait = || {
+        listener.set_nonblocking(true)?;
+        let mut strangers: VecDeque<(TcpStream, Vec<u8>)> = VecDeque::new();
+        loop {
+            let mut sources: Vec<_> = strangers.iter().map(|(stream, _)| stream.as_fd()).collect();
+            sources.push(listener.as_fd());
+            let ready = wait_readable(&sources, Duration::from_secs(3600))?;
+            let Some(&first) = ready.first() else { continue };
+            if let Some((mut stream, mut shown)) = strangers.remove(first) {
+                let mut piece = [0; 8];
+                let length = stream.read(&mut piece[shown.len()..]).unwrap_or(0);
+                shown.extend(&piece[shown.len()..][..length]);
+                if shown == nonce.to_le_bytes() {
+                    return stream.set_nodelay(true).map(|()| stream);
+                } else if length > 0 && shown.len() < piece.len() {
+                    strangers.push_back((stream, shown));
+                }
+            } else {
+                match listener.accept() {
+                    Ok((stream, _)) => strangers.push_back((stream, Vec::new())),
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                    Err(error) => return Err(error),
+                }
+                strangers.drain(..strangers.len().saturating_sub(MOST_STRANGERS));
+            }
         }
+    };
+    wait().context("waiting for the initiator")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use super::*;
+
+    #[test]
+    fn strangers_do_not_keep_the_initiator_out() {
+        let (listener, address) = listen((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+        let stranger = |bytes: &[u8]| {
+            let mut stream = TcpStream::connect(address).unwrap();
+            stream.write_all(bytes).unwrap();
+            stream
+        };
+        let sayings: [&[u8]; 3] = [b"", b"abc", b"GET / HTTP/1.1"];
+        let _strangers: Vec<_> = sayings.iter().cycle().take(120).map(|s| stranger(s)).collect();
+        drop(stranger(b""));
+        let initiator = connect(address, 7).unwrap();
+        let accepted = accept(&listener, 7).unwrap();
+        assert_eq!(accepted.peer_addr().unwrap(), initiator.local_addr().unwrap());
     }
 }

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::case::Case;
+use crate::process::Share;
 use crate::{Context, Error, Peer, Result, Side, host};
 
 /// The cores that this process was given. It is read before the first pinning.
@@ -50,20 +51,29 @@ pub fn agree(
     case: &Case,
     side: Side,
     near: &[usize],
+    share: Option<Share>,
     peer: &mut Peer,
 ) -> Result<(Vec<usize>, bool)> {
     static CPUS: LazyLock<Vec<Cpu>> =
         LazyLock::new(|| allowed().into_iter().map(Cpu::read).collect());
     let threads = case.threads as usize;
-    let pick = |taken: &[usize]| match &case.cpus {
-        Some(cpus) => cpus[side].iter().copied().cycle().take(threads).collect(),
+    let given = case.cpus.as_ref().map_or(&[][..], |cpus| &cpus[side]);
+    let pick = |taken: &[usize]| match share {
+        _ if !given.is_empty() => given.iter().copied().cycle().take(threads).collect(),
+        // Each of the workers that share these cores works out what those before it take.
+        Some(Share { index, .. }) => {
+            let before = (usize::from(index) * threads) % CPUS.len().max(1);
+            choose(&CPUS, near, &[], before + threads).split_off(before)
+        }
         None => choose(&CPUS, near, taken, threads),
     };
-    let neighbours = |cpus: Vec<usize>, peer: &Peer| if peer.is_local() { cpus } else { vec![] };
+    let neighbours =
+        |cpus: Vec<usize>, peer: &Peer| if peer.shares_machine() { cpus } else { vec![] };
 
+    let theirs = neighbours(peer.exchange(&given.to_vec())?, peer);
     let (mine, theirs): (Vec<usize>, _) = match side {
         Side::Initiator => {
-            let mine = pick(&[]);
+            let mine = pick(&theirs);
             let theirs = peer.exchange(&mine)?;
             (mine, neighbours(theirs, peer))
         }
@@ -76,7 +86,11 @@ pub fn agree(
     };
     let mut all = [&mine[..], &theirs].concat();
     all.sort_unstable();
-    Ok((mine, all.windows(2).any(|pair| pair[0] == pair[1])))
+    // Cores that the case gives are the same for every pair.
+    let room = if given.is_empty() { CPUS.len() } else { 2 * threads };
+    let crowded = all.windows(2).any(|pair| pair[0] == pair[1])
+        || share.is_some_and(|share| usize::from(share.among) * threads > room);
+    Ok((mine, crowded))
 }
 
 /// Distinct physical cores near the device, in one package, and off CPU 0, which takes interrupts.

@@ -12,7 +12,12 @@ const LEAST_CPU_USE: f64 = 0.8;
 const UNSTEADY_RATIO: f64 = 1.5;
 const LEAST_SHARE_OF_RATE: f64 = 0.95;
 
-pub fn about(case: &Case, measurement: &Measurement, crowded: bool) -> Vec<Warning> {
+pub fn about(
+    case: &Case,
+    measurement: &Measurement,
+    crowded: bool,
+    one_machine: bool,
+) -> Vec<Warning> {
     let mut warnings = Vec::new();
     let mut warn = |kind, message: String| warnings.push(Warning { kind, message });
     let sides = &measurement.sides;
@@ -30,7 +35,8 @@ pub fn about(case: &Case, measurement: &Measurement, crowded: bool) -> Vec<Warni
         warn(WarningKind::Descheduled, message.into());
     }
 
-    let one_gpu = sides.initiator.devices.iter().any(|gpu| sides.target.devices.contains(gpu));
+    let one_gpu =
+        one_machine && sides.initiator.devices.iter().any(|gpu| sides.target.devices.contains(gpu));
     if one_gpu && case.memory.on_device() && case.posts(Side::Target) && !case.in_one_process() {
         let message = "two processes take turns on one GPU, and the times can include its \
                        switching between them; compare with completion mode or processes=1";
@@ -111,7 +117,7 @@ mod tests {
             ..Default::default()
         };
         change(&mut case, &mut measurement);
-        about(&case, &measurement, false).iter().map(|warning| warning.kind).collect()
+        about(&case, &measurement, false, true).iter().map(|warning| warning.kind).collect()
     }
 
     #[test]

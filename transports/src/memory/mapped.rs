@@ -1,12 +1,15 @@
 //! The other side's buffer, mapped into this process.
 
 use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::Path;
 
 use bench_core::buffer::{Buffer, Export};
 use bench_core::memory::{Memory, Pair};
 use bench_core::{Context, Error, Peer, Result};
 use cudarc::driver::sys::{self, CUipcMem_flags};
 use memmap2::MmapRaw;
+use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::gpu::{Gpu, Pin, call};
@@ -23,9 +26,7 @@ pub struct Remote {
 impl Remote {
     /// Swaps the description of a buffer, if this side has one, for the other side's.
     pub fn exchange(mine: Option<&Buffer>, peer: &mut Peer) -> Result<Option<Self>> {
-        if !peer.is_local() {
-            return Err(Error::unsupported("this back end works within one host; use tcp or ucx"));
-        }
+        peer.require_local("this back end", "transport tcp, ucx or verbs")?;
         let describe = |buffer: &Buffer| {
             let (memory, address) = (buffer.memory(), buffer.address());
             Ok(Self { memory, process: std::process::id(), address, export: buffer.export()? })
@@ -57,11 +58,16 @@ pub fn open_export(export: &Export) -> Result<File> {
         return Err(Error::failed("the buffer cannot be shared"));
     };
     let path = format!("/proc/{process}/fd/{descriptor}");
-    File::options()
-        .read(true)
-        .write(true)
-        .open(&path)
-        .context(&format!("opening the buffer at {path}"))
+    let opening = format!("opening the buffer at {path}");
+    // The other side chose the path, and must not get this process to write to a real file. So the
+    // file is held without being opened until its name is known.
+    let held = rustix::fs::open(&path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    let held = held.context(&opening)?;
+    let path = format!("/proc/self/fd/{}", held.as_raw_fd());
+    if std::fs::read_link(&path).context(&opening)? != Path::new("/memfd:putget (deleted)") {
+        return Err(Error::failed(format!("{opening}: it is not one of putget's")));
+    }
+    File::options().read(true).write(true).open(&path).context(&opening)
 }
 
 /// The other side frees a buffer only after this side has closed its link, and with it this.

@@ -1,10 +1,11 @@
 //! `putget run`
 
+pub mod peer;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use bench_core::journal::Journal;
-use bench_core::process::Supervisor;
 
 use crate::cases::Selection;
 use crate::{BadInput, FAILED, folder, measure, output};
@@ -27,10 +28,16 @@ pub struct Arguments {
     out: Option<PathBuf>,
     #[command(flatten)]
     selection: Selection,
+    #[command(flatten)]
+    peer: peer::Peer,
 }
 
 pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let header = measure::header(arguments.selection.plan()?);
+    let mut plan = arguments.selection.plan()?;
+    arguments.peer.adapt(&mut plan.cases);
+    // A server that cannot be reached leaves no folder that would stand in the way of a second try.
+    let mut supervisor = arguments.peer.supervisor()?;
+    let header = measure::header(plan);
     let folder = match arguments.out {
         Some(folder) => folder::chosen(folder),
         None => folder::new(&header.started.replace(':', "")),
@@ -38,7 +45,6 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let mut journal =
         Journal::create(&folder, header).map_err(|error| BadInput(error.to_string()))?;
 
-    let mut supervisor = Supervisor::start(measure::interruption()?)?;
     let ran = measure::run(&mut supervisor, &mut journal);
     let was_interrupted = supervisor.is_interrupted();
     drop(supervisor);

@@ -1,0 +1,148 @@
+//! An agent's hold on one worker: reads its log, watches its progress, and cleans up after it.
+
+use std::io::{self, PipeReader, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::child::{self, Child};
+use super::log::Log;
+use super::messages::{Launch, News, Remains, Report};
+use super::segments::Segments;
+use super::{Pulse, WORKER};
+use crate::Sides;
+
+/// How long idle workers get to unload their libraries.
+pub const EXIT_WAIT: Duration = Duration::from_secs(5);
+
+pub struct Keeper {
+    child: Child,
+    output: Option<PipeReader>,
+    log: Log,
+    pulse: Pulse,
+    beats_seen: u64,
+    segments: Segments,
+    death: Option<ExitStatus>,
+}
+
+impl Keeper {
+    pub fn start(launch: &Launch) -> io::Result<Self> {
+        let (pulse, segments) = (Pulse::create()?, Segments::before_start());
+        let (output, stdout) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&output, true)?;
+        let stderr = stdout.try_clone()?;
+        let child = Child::spawn(WORKER, |command| {
+            command.arg(pulse.path()).stdout(stdout).stderr(stderr).envs(&launch.env);
+            if let Some(search_path) = search_path(launch) {
+                command.env(SEARCH_PATH, search_path);
+            }
+        })?;
+        let (output, log) = (Some(output), Log::default());
+        let mut keeper = Self { child, output, log, pulse, beats_seen: 0, segments, death: None };
+        keeper.tell(launch);
+        Ok(keeper)
+    }
+
+    /// A worker that cannot be told has died, which `news` finds out, or says again.
+    pub fn tell(&mut self, message: &impl Serialize) {
+        self.death = None;
+        let _ = self.child.channel.send(message);
+    }
+
+    /// What becomes readable when there is news.
+    pub fn sources(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let sources = [Some(self.child.channel.as_fd()), self.output.as_ref().map(AsFd::as_fd)];
+        sources.into_iter().flatten().filter(|_| self.death.is_none())
+    }
+
+    fn read_output(&mut self) {
+        // A library that never stops printing must not keep the agent from its other duties.
+        let deadline = Instant::now() + Duration::from_millis(50);
+        let mut piece = [0; 16 << 10];
+        while let Some(output) = self.output.as_mut().filter(|_| Instant::now() < deadline) {
+            match output.read(&mut piece) {
+                Ok(0) => self.output = None,
+                Ok(length) => self.log.add(&piece[..length]),
+                Err(_) => break,
+            }
+        }
+    }
+
+    pub fn news(&mut self) -> Vec<News> {
+        let mut news = Vec::new();
+        self.read_output();
+        if self.death.is_some() {
+            return news;
+        }
+        let beats = self.pulse.beats();
+        if std::mem::replace(&mut self.beats_seen, beats) != beats {
+            news.push(News::Progress);
+        }
+        let hung_up = loop {
+            match self.child.channel.try_receive() {
+                Ok(Some(Report::Connected)) => {
+                    self.segments.look_at(self.child.id());
+                    self.tell(&());
+                }
+                Ok(Some(report)) => {
+                    self.read_output();
+                    news.push(News::Report { report, log: self.log.take() });
+                }
+                Ok(None) => break false,
+                Err(_) => break true,
+            }
+        };
+        self.death =
+            self.child.wait(if hung_up { Duration::from_millis(50) } else { Duration::ZERO });
+        news.extend(self.death.map(|_| News::Died));
+        news
+    }
+
+    pub fn stop(mut self) -> Remains {
+        let death = self.child.wait(Duration::ZERO).map(child::describe);
+        self.note_segments();
+        self.child.end(Duration::ZERO);
+        self.read_output();
+        let phases = Some(Sides::from_fn(|side| self.pulse.phase(side)));
+        Remains { death, phases, log: self.log.take() }
+    }
+
+    /// Lets idle workers end, all at the same time.
+    pub fn retire(mut keepers: Vec<Self>) {
+        for keeper in &mut keepers {
+            keeper.note_segments();
+            keeper.child.channel.hang_up();
+        }
+        let deadline = Instant::now() + EXIT_WAIT;
+        for mut keeper in keepers {
+            keeper.child.wait(deadline.saturating_duration_since(Instant::now()));
+        }
+    }
+
+    fn note_segments(&mut self) {
+        if self.child.wait(Duration::ZERO).is_none() {
+            self.segments.look_at(self.child.id());
+        }
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.note_segments();
+        self.child.end(Duration::ZERO);
+        self.segments.remove();
+    }
+}
+
+const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
+
+/// A chosen library must load the companions that lie beside it, not those of another installation.
+fn search_path(launch: &Launch) -> Option<String> {
+    let folder = Path::new(launch.options.get("library")?).parent()?.to_str()?;
+    let inherited = launch.env.get(SEARCH_PATH).cloned().or(std::env::var(SEARCH_PATH).ok());
+    let folders = [folder, inherited.as_deref().unwrap_or_default()];
+    Some(folders.into_iter().filter(|folder| !folder.is_empty()).collect::<Vec<_>>().join(":"))
+}

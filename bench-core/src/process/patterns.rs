@@ -1,0 +1,75 @@
+//! One trial of a pattern, turn after turn.
+
+use super::agents::Agents;
+use super::seating::Places;
+use super::tally::Tally;
+use super::turn::{self, Task};
+use crate::case::Case;
+use crate::cluster::{Pattern, Rank};
+use crate::record::{Outcome, Trial};
+use crate::{Result, Side, Sides};
+
+/// A rank that fails in this many turns running sits out the rest of the trial. Otherwise one that
+/// hangs would cost a timeout in every turn.
+const MOST_FAILED_TURNS: u32 = 6;
+
+/// `None` means that the run was interrupted.
+pub fn run(
+    agents: &mut Agents,
+    case: &Case,
+    pattern: Pattern,
+    repeat: u32,
+) -> Result<Option<Trial>> {
+    let (ranks, places) = (agents.ranks().end, Places::of(agents));
+    let mut tally = Tally::default();
+    let mut failed_turns = vec![0; ranks as usize];
+    for mut pairs in pattern.turns(ranks, case.posts(Side::Target)) {
+        agents.revive()?;
+        pairs.retain(|&pair| {
+            let excuse = |side| excuse(agents, pair[side], failed_turns[pair[side] as usize]);
+            let Some(reason) = Side::BOTH.into_iter().find_map(excuse) else { return true };
+            tally.add_gap(pair, Outcome::Skipped, reason);
+            false
+        });
+        let mut tasks = Vec::new();
+        for (&pair, (ends, manners)) in pairs.iter().zip(places.seat(&pairs)) {
+            let own = places.case_of(case, pair);
+            tasks.push(Task::trial(agents, ends, own, crate::random()?, manners));
+        }
+        turn::conduct(agents, &mut tasks, &mut drop);
+        if agents.is_interrupted() {
+            return Ok(None);
+        }
+        let span = tasks.iter().map(|task| task.evidence.span).max().unwrap_or_default();
+        let trials = tasks.into_iter().map(|task| task.evidence.into_trial(case, repeat));
+        let results: Vec<(Sides<Rank>, Trial)> = pairs.into_iter().zip(trials).collect();
+        count_failures(&mut failed_turns, &results);
+        tally.add_turn(results, span)?;
+    }
+    let name = |rank| match agents.hello(rank).host.facts.get("hostname") {
+        Some(host) => format!("rank {rank} ({host})"),
+        None => format!("rank {rank}"),
+    };
+    tally.into_trial(case, repeat, name).map(Some)
+}
+
+/// Why a rank takes no part.
+fn excuse(agents: &Agents, rank: Rank, failed_turns: u32) -> Option<String> {
+    match agents.loss(rank) {
+        Some(loss) => Some(format!("rank {rank} {}", loss.how)),
+        None => (failed_turns >= MOST_FAILED_TURNS)
+            .then(|| format!("rank {rank} was left out after {failed_turns} failures in a row")),
+    }
+}
+
+/// A turn counts against a rank if none of its pairs was measured and one failed.
+fn count_failures(failed_turns: &mut [u32], results: &[(Sides<Rank>, Trial)]) {
+    let ranks_with = |wanted: fn(Outcome) -> bool| {
+        let pairs = results.iter().filter(|(_, trial)| wanted(trial.outcome));
+        let ranks = pairs.flat_map(|(pair, _)| [pair.initiator as usize, pair.target as usize]);
+        ranks.collect::<std::collections::BTreeSet<_>>()
+    };
+    ranks_with(Outcome::is_failure).into_iter().for_each(|rank| failed_turns[rank] += 1);
+    let measured = ranks_with(|outcome| outcome == Outcome::Measured);
+    measured.into_iter().for_each(|rank| failed_turns[rank] = 0);
+}

@@ -1,0 +1,130 @@
+//! From the trials of a pattern's pairs to one trial.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use crate::case::Case;
+use crate::cluster::{self, Gap, PairFigures, Rank, Traffic};
+use crate::histogram::Histogram;
+use crate::record::{Measurement, Outcome, Trial, Warning, WarningKind};
+use crate::{Result, Sides};
+
+/// A row names this many different paths at most.
+const MOST_PATHS: usize = 4;
+
+#[derive(Default)]
+pub struct Tally {
+    /// The first pair's, with the counts of all.
+    merged: Option<Measurement>,
+    paths: BTreeSet<String>,
+    /// One of each kind, with the number of pairs that have it.
+    warnings: BTreeMap<WarningKind, (Warning, usize)>,
+    histograms: BTreeMap<Rank, Histogram>,
+    pairs: Vec<PairFigures>,
+    span: Duration,
+    gaps: BTreeMap<(Outcome, String), Vec<(Rank, Rank)>>,
+    /// That of the first pair with the worst outcome.
+    log: Option<(Outcome, Sides<Vec<String>>)>,
+}
+
+impl Tally {
+    pub fn add_gap(&mut self, pair: Sides<Rank>, outcome: Outcome, reason: String) {
+        self.gaps.entry((outcome, reason)).or_default().push((pair.initiator, pair.target));
+    }
+
+    pub fn add_turn(&mut self, trials: Vec<(Sides<Rank>, Trial)>, span: Duration) -> Result<()> {
+        self.span += span;
+        for (pair, trial) in trials {
+            if self.log.as_ref().is_none_or(|(worst, _)| trial.outcome > *worst) {
+                self.log = Some((trial.outcome, trial.log));
+            }
+            match trial.measurement {
+                Some(measurement) => self.add_figures(pair, measurement)?,
+                None => self.add_gap(pair, trial.outcome, trial.reason.unwrap_or_default()),
+            }
+        }
+        Ok(())
+    }
+
+    fn add_figures(&mut self, ranks: Sides<Rank>, pair: Measurement) -> Result<()> {
+        let histogram = pair.histogram.as_ref().map(|encoded| encoded.decode()).transpose()?;
+        let histogram = histogram.unwrap_or_default();
+        self.histograms.entry(ranks.initiator).or_default().merge(&histogram)?;
+        let Measurement { iterations, operations, elapsed_ns, .. } = pair;
+        let [p50_ns, p99_ns] = [50.0, 99.0].map(|percent| histogram.percentile(percent));
+        self.pairs.push(PairFigures { ranks, operations, elapsed_ns, p50_ns, p99_ns });
+
+        if self.paths.len() < MOST_PATHS {
+            self.paths.insert(pair.path.clone());
+        }
+        for warning in &pair.warnings {
+            self.warnings.entry(warning.kind).or_insert_with(|| (warning.clone(), 0)).1 += 1;
+        }
+        let Some(merged) = &mut self.merged else {
+            self.merged = Some(Measurement { intervals: Vec::new(), ..pair });
+            return Ok(());
+        };
+        merged.iterations += iterations;
+        merged.operations += operations;
+        merged.elapsed_ns += elapsed_ns;
+        merged.sample_every = merged.sample_every.max(pair.sample_every);
+        merged.ceiling = merged.ceiling.filter(|_| merged.ceiling == pair.ceiling);
+        Ok(())
+    }
+
+    /// One pair's failure is the trial's. A skipped pair only leaves a gap.
+    pub fn into_trial(
+        self,
+        case: &Case,
+        repeat: u32,
+        name: impl Fn(Rank) -> String,
+    ) -> Result<Trial> {
+        let (mut all, mut ranks) = (Histogram::default(), Vec::new());
+        for (rank, histogram) in &self.histograms {
+            all.merge(histogram)?;
+            ranks.push((*rank, histogram.encode()));
+        }
+        let (gaps, span_ns) = (cluster::gaps(self.gaps), self.span.as_nanos() as u64);
+        let traffic = Traffic { pairs: self.pairs, gaps, ranks, span_ns };
+        let worst = traffic.gaps.first().map(|gap| (gap.outcome, describe(&traffic, gap, name)));
+        let (outcome, reason, measurement) = match (self.merged, worst) {
+            (_, Some((outcome, reason))) if outcome.is_failure() => (outcome, Some(reason), None),
+            (None, worst) => (Outcome::Skipped, worst.map(|(_, reason)| reason), None),
+            (Some(mut merged), skips) => {
+                // What disturbed a minority of the pairs would be in every large run.
+                let common = |(_, pairs): &(Warning, usize)| 2 * pairs >= traffic.pairs.len();
+                let warnings = self.warnings.into_values().filter(common).map(|(w, _)| w);
+                let missing = skips.map(|(_, reason)| Warning {
+                    kind: WarningKind::PairsMissing,
+                    message: format!("the figures leave out {reason}"),
+                });
+                merged.warnings = warnings.chain(missing).collect();
+                merged.path = Vec::from_iter(self.paths).join(" | ");
+                merged.histogram = Some(all.encode());
+                (Outcome::Measured, None, Some(merged))
+            }
+        };
+        let log = self.log.map(|(_, log)| log).unwrap_or_default();
+        Ok(Trial { case: case.id(), repeat, outcome, reason, measurement, log })
+    }
+}
+
+/// How many pairs ended as this gap's did, and one of them with its reason.
+fn describe(traffic: &Traffic, gap: &Gap, name: impl Fn(Rank) -> String) -> String {
+    let count = |wanted: &dyn Fn(&Gap) -> bool| {
+        traffic.gaps.iter().filter(|gap| wanted(gap)).map(|gap| gap.pairs.len()).sum::<usize>()
+    };
+    let all = traffic.pairs.len() + count(&|_| true);
+    if gap.pairs.len() == all && gap.outcome == Outcome::Skipped {
+        return gap.reason.clone();
+    }
+    let alike = count(&|other| other.outcome.is_failure() == gap.outcome.is_failure());
+    let (initiator, target) = gap.pairs[0];
+    let example = if alike > 1 { "such as " } else { "" };
+    format!(
+        "{alike} of {all} pairs, {example}{} to {}: {}",
+        name(initiator),
+        name(target),
+        gap.reason
+    )
+}

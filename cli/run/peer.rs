@@ -1,0 +1,98 @@
+//! The flags that put the target on another host.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bench_core::case::Case;
+use bench_core::process::Supervisor;
+use bench_core::remote::{Call, SERVICE, Terms, Token};
+
+use crate::{BadInput, measure};
+
+pub const PORT: u16 = 17171;
+/// Both ends are often started together, by a script.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+#[group(id = "far")]
+#[command(next_help_heading = "Other hosts")]
+pub struct Peer {
+    /// The `putget serve` that is to be the target, such as node2 or [::1]:17171
+    #[arg(long, value_name = "HOST[:PORT]")]
+    peer: Option<String>,
+    /// A file with the same secret as the server's
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+}
+
+impl Peer {
+    pub fn token(&self) -> Result<Option<Token>, BadInput> {
+        self.token_file.as_deref().map(Token::read).transpose().map_err(BadInput)
+    }
+
+    /// Its target is the server, or without `--peer` on this host. Ctrl-C interrupts it.
+    pub fn supervisor(&self) -> anyhow::Result<Supervisor> {
+        let Some(peer) = &self.peer else {
+            if self.token_file.is_some() {
+                return Err(
+                    BadInput("--token-file is for a server; name it with --peer".into()).into()
+                );
+            }
+            return Ok(Supervisor::start(measure::interruption()?)?);
+        };
+        let call = Call::new(resolve("--peer", peer)?, SERVICE, self.token()?, PATIENCE)?;
+        Ok(Supervisor::call(call, measure::interruption()?)?)
+    }
+
+    /// With `--peer`, a library that the cases name for both sides becomes the initiator's alone.
+    pub fn adapt(&self, cases: &mut [Case]) {
+        if self.peer.is_some() {
+            cases.iter_mut().for_each(Terms::keep_library_here);
+        }
+    }
+}
+
+/// A name or an address, with or without a port.
+pub fn resolve(flag: &str, text: &str) -> Result<Vec<SocketAddr>, BadInput> {
+    let (host, port) = split(text.trim()).ok_or_else(|| {
+        BadInput(format!(
+            "{flag}: write HOST or HOST:PORT, such as node2:{PORT} or [::1]:{PORT}; not `{text}`"
+        ))
+    })?;
+    let addresses = (host, port).to_socket_addrs();
+    addresses.map(Vec::from_iter).map_err(|error| BadInput(format!("{flag}: `{host}`: {error}")))
+}
+
+fn split(text: &str) -> Option<(&str, u16)> {
+    let (host, port) = match text.strip_prefix('[') {
+        Some(rest) => match rest.split_once(']')? {
+            (host, "") => (host, None),
+            (host, port) => (host, Some(port.strip_prefix(':')?)),
+        },
+        // More colons make it an IPv6 address.
+        None => match text.split_once(':').filter(|(_, port)| !port.contains(':')) {
+            Some((host, port)) => (host, Some(port)),
+            None => (text, None),
+        },
+    };
+    let is_host = !host.is_empty() && host.parse::<u32>().is_err();
+    Some((is_host.then_some(host)?, port.map_or(Ok(PORT), str::parse).ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_port_is_optional_in_both_families() {
+        assert_eq!(split("node2"), Some(("node2", PORT)));
+        assert_eq!(split("10.0.0.2:9"), Some(("10.0.0.2", 9)));
+        assert_eq!(split("fd00::2"), Some(("fd00::2", PORT)));
+        assert_eq!(split("[fd00::2]"), Some(("fd00::2", PORT)));
+        assert_eq!(split("[fe80::2%ib0]:9"), Some(("fe80::2%ib0", 9)));
+        for bad in ["", ":9", "9000", "node2:", "node2:http", "node2:70000", "[::1", "[::1]9"] {
+            assert_eq!(split(bad), None, "{bad}");
+        }
+    }
+}

@@ -35,6 +35,8 @@ pub enum Need {
     Program(&'static str),
     /// The right to make network namespaces.
     Namespaces,
+    /// Third-party data that may not be copied in: a folder of `shared`, beside the checkout.
+    Shared(&'static str),
 }
 
 fn has_program(name: &str) -> bool {
@@ -52,7 +54,7 @@ impl Need {
             Self::Mercury => "mercury",
             Self::RdmaCore => "rdma-core",
             Self::Guest => "guest",
-            Self::Backend(name) | Self::Program(name) => name,
+            Self::Backend(name) | Self::Program(name) | Self::Shared(name) => name,
             Self::Namespaces => "namespaces",
             Self::Gpu => "gpu",
             Self::Compiler => "compiler",
@@ -87,6 +89,7 @@ impl Need {
                 std::thread::available_parallelism().is_ok_and(|count| count.get() > 1)
             }
             Self::Terminal => has_program("script"),
+            Self::Shared(_) => self.prefix().is_dir(),
             Self::Program(name) => has_program(name),
             Self::Namespaces => {
                 let made = Command::new("unshare").args(["--net", "--mount", "true"]).output();
@@ -95,8 +98,11 @@ impl Need {
         }
     }
 
-    /// Where a library is installed.
+    /// Where a library is installed, or data lies.
     pub fn prefix(self) -> PathBuf {
+        if let Self::Shared(name) = self {
+            return Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared").join(name);
+        }
         let variable = format!("PUTGET_TEST_{}", self.name().to_uppercase().replace('-', "_"));
         let usual = if matches!(self, Self::Mercury) { "/usr/local" } else { "/nonexistent" };
         std::env::var_os(variable).map_or(usual.into(), PathBuf::from)

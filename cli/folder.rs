@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use bench_core::journal;
 use bench_core::record::Run;
-use reports::Summary;
+use reports::{Report, Summary};
 
 use crate::{BadInput, output};
 
-const CSV: &str = "results.csv";
-const PAGE: &str = "report.html";
+pub const CSV: &str = "results.csv";
+pub const PAGE: &str = "report.html";
 const DEFAULT_PARENT: &str = "putget-runs";
 
 pub fn chosen(folder: PathBuf) -> Result<PathBuf, BadInput> {
@@ -21,9 +21,17 @@ pub fn chosen(folder: PathBuf) -> Result<PathBuf, BadInput> {
     {
         return Err(BadInput(format!("{name} already holds a run ({file}); choose another --out")));
     }
-    fs::create_dir_all(&folder)
-        .map_err(|error| BadInput(format!("cannot make the folder {name}: {error}")))?;
-    Ok(folder)
+    make(&folder).map(|()| folder)
+}
+
+pub fn make(folder: &Path) -> Result<(), BadInput> {
+    let cannot = |error| BadInput(format!("cannot make the folder {}: {error}", folder.display()));
+    fs::create_dir_all(folder).map_err(cannot)
+}
+
+/// Marks a failure to read or write where the user said as theirs to correct.
+pub fn bad_input(error: impl ToString) -> BadInput {
+    BadInput(error.to_string())
 }
 
 pub fn new(name: &str) -> Result<PathBuf, BadInput> {
@@ -56,7 +64,7 @@ pub fn report(run: &Run, folder: &Path) -> anyhow::Result<bool> {
 
 pub fn write_reports(summary: &Summary, folder: &Path) -> anyhow::Result<()> {
     for (name, bytes) in
-        [(CSV, reports::csv(summary)?), (PAGE, reports::html(summary)?.into_bytes())]
+        [(CSV, reports::csv(summary)?), (PAGE, Report::of(summary).html().into_bytes())]
     {
         let path = folder.join(name);
         fs::write(&path, bytes).with_context(|| format!("writing {}", path.display()))?;

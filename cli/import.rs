@@ -1,10 +1,104 @@
 //! `putget import`
 
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Arguments {}
+use bench_core::case::{Mode, Op};
+use bench_core::journal::Journal;
+use bench_core::memory::{Memory, Pair};
+use bench_core::record::Record;
+use bench_core::text;
+use bench_core::units::{format_size, parse_size};
+use reports::import::{Hints, Import, import, parse_mode, parse_op};
+use scenarios::Plan;
 
-pub fn main(_: Arguments) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`putget import` is not built yet")
+use crate::folder::{self, bad_input};
+use crate::{BadInput, measure, output};
+
+const MOST_BYTES: u64 = 64 << 20;
+
+/// Turn the output of ucx_perftest, perftest, nvbandwidth, OSU, fabtests or Mercury into a run
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  putget import write_bw.txt nvbandwidth.json --out theirs
+  putget import tag_lat.csv --size 8 --op send --mode latency --out theirs
+  putget report theirs ours --out both
+
+The format is detected. Prose and logs around the tables do no harm.")]
+pub struct Arguments {
+    /// What a tool printed, or - for standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// The folder for the results; it must not hold a run already [default: putget-runs/import]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// The message size, where the output has none [default: inferred from bandwidth and rate]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    size: Option<u64>,
+    /// The operation, where the output does not name it
+    #[arg(long, value_parser = parse_op)]
+    op: Option<Op>,
+    /// latency or bandwidth, where the output does not tell
+    #[arg(long, value_parser = parse_mode)]
+    mode: Option<Mode>,
+    /// SOURCE:DESTINATION of the data, whatever the output says [default: the output's, or host]
+    #[arg(long, value_name = "KINDS", value_parser = |text: &str| Pair::parse(text, str::parse::<Memory>))]
+    memory: Option<Pair<Memory>>,
+    /// Take the files as repeats of the same tests, not as different things
+    #[arg(long)]
+    merge: bool,
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    Some(parse_size(text)?).filter(|&size| size > 0).ok_or("a size is at least 1 byte".into())
+}
+
+/// The file's name and its text.
+fn read(path: &Path) -> Result<(String, String), BadInput> {
+    let is_input = path == Path::new("-");
+    let name = if is_input { "stdin".into() } else { path.display().to_string() };
+    let mut bytes = Vec::new();
+    let mut take = |source: &mut dyn Read| source.take(MOST_BYTES + 1).read_to_end(&mut bytes);
+    let read = if is_input {
+        take(&mut std::io::stdin())
+    } else {
+        File::open(path).and_then(|mut file| take(&mut file))
+    };
+    if read.map_err(|error| BadInput(format!("{name}: cannot be read: {error}")))? as u64
+        > MOST_BYTES
+    {
+        return Err(BadInput(format!(
+            "{name}: over {}; is this the right file?",
+            format_size(MOST_BYTES)
+        )));
+    }
+    // The tools print ASCII, so prose around it in another encoding loses nothing that counts.
+    let lossy = |_| text::decode(String::from_utf8_lossy(&bytes).replace('\0', "").as_bytes());
+    let text = text::decode(&bytes)
+        .and_then(|text| if text.contains('\0') { Err(text) } else { Ok(text) });
+    Ok((name, text.or_else(lossy).map_err(BadInput)?))
+}
+
+pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let Arguments { mut files, out, size, op, mode, memory, merge } = arguments;
+    let mut seen = std::collections::HashSet::new();
+    files.retain(|path| seen.insert(path.clone()));
+    let files = files.iter().map(|path| read(path)).collect::<Result<Vec<_>, _>>()?;
+    let Import { plan, trials, left_out } =
+        import(&files, &Hints { size, op, mode, memory, merge }).map_err(BadInput)?;
+    left_out.iter().for_each(|why| output::note(format_args!("warning: {why}")));
+
+    let name = match &files[..] {
+        [(only, _)] => only.clone(),
+        _ => format!("{} and {} more", files[0].0, files.len() - 1),
+    };
+    let folder = out.map_or_else(|| folder::new("import"), folder::chosen)?;
+    let header = measure::header(Plan { name, cases: plan });
+    let mut journal = Journal::create(&folder, header).map_err(bad_input)?;
+    trials.into_iter().try_for_each(|trial| journal.append(Record::Trial(trial.into())))?;
+    folder::report(journal.run(), &folder)?;
+    Ok(ExitCode::SUCCESS)
 }

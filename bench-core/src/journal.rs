@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use crate::record::{FORMAT, Header, Record, Run};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, text};
 
 pub const FILE_NAME: &str = "results.jsonl";
 
@@ -38,9 +38,10 @@ impl Journal {
     }
 }
 
-/// Reads the run in `folder`. A last line that a kill or a full disk cut short is left out.
-pub fn read(folder: &Path) -> Result<Run> {
-    let path = folder.join(FILE_NAME);
+/// Reads the run in a folder, or its file. A last line that a kill or a full disk cut short is left
+/// out.
+pub fn read(path: &Path) -> Result<Run> {
+    let path = if path.is_file() { path.into() } else { path.join(FILE_NAME) };
     let reading = format!("reading {}", path.display());
     parse(&fs::read(&path).context(&reading)?).context(&reading)
 }
@@ -51,7 +52,9 @@ fn parse(bytes: &[u8]) -> Result<Run> {
         format: u32,
     }
 
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    // A cut may fall inside a character, which is no reason to refuse what comes before it.
+    let text = text::decode(bytes);
+    let bytes = text.as_ref().map_or(bytes, |text| text.as_bytes());
     let lines = (1..).zip(bytes.split_inclusive(|&byte| byte == b'\n'));
     let mut run: Option<Run> = None;
     for (number, line) in lines.filter(|(_, line)| !line.trim_ascii().is_empty()) {
@@ -91,9 +94,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let mut journal = Journal::create(folder.path(), header()).unwrap();
         for repeat in 0..trials {
-            let (case, log) = (header().plan[0].id(), Default::default());
-            let (outcome, reason) = (Outcome::Failed, Some("ünïcode\nand a line end".into()));
-            let trial = Trial { case, repeat, outcome, reason, measurement: None, log };
+            let reason = "ünïcode\nand a line end".into();
+            let trial = Trial::unmeasured(&header().plan[0], repeat, Outcome::Failed, reason);
             journal.append(Record::Trial(trial.into())).unwrap();
         }
         assert!(Journal::create(folder.path(), header()).is_err());
@@ -119,6 +121,8 @@ mod tests {
         let saved =
             format!("\u{feff}{}", String::from_utf8(bytes).unwrap().replace('\n', "\r\n\r\n"));
         assert_eq!(parse(saved.as_bytes()).unwrap(), run);
+        let wide: Vec<u8> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(parse(&wide).unwrap(), run);
     }
 
     #[test]

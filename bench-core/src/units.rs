@@ -106,6 +106,14 @@ pub fn parse_rate(text: &str) -> Result<f64, String> {
     Ok(quantity.real(scale))
 }
 
+/// A share, from `5%`. A bare number could be either, so it is refused.
+pub fn parse_percentage(text: &str) -> Result<f64, String> {
+    match Quantity::read(text)? {
+        quantity if quantity.unit == "%" => Ok(quantity.real(1) / 100.0),
+        _ => Err(format!("`{}` is not a percentage, such as `5%`", text.trim())),
+    }
+}
+
 /// Bytes per second, from `10GB/s`, `512MiB/s` or `100Gbit/s`.
 pub fn parse_bandwidth(text: &str) -> Result<f64, String> {
     let mut quantity = Quantity::read(text)?;
@@ -200,6 +208,8 @@ mod tests {
         assert_eq!(parse_count("10k"), Ok(10_000));
         assert_eq!(parse_duration("1.5µs"), Ok(Duration::from_nanos(1500)));
         assert!(parse_duration("5").unwrap_err().contains("`5s`"));
+        assert_eq!(parse_percentage("12.5 %"), Ok(0.125));
+        assert!(parse_percentage("0.05").is_err());
         assert_eq!(parse_rate("0.5/s"), Ok(0.5));
         assert_eq!(parse_rate("100k"), Ok(1e5));
         assert!(parse_rate("1GB/s").is_err());
@@ -232,6 +242,7 @@ mod tests {
                 parse_count(&text).err(),
                 parse_duration(&text).err(),
                 parse_rate(&text).err(),
+                parse_percentage(&text).err(),
                 parse_bandwidth(&text).err(),
             ];
             prop_assert!(errors.iter().flatten().all(|message| message.contains('`')));

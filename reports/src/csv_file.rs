@@ -4,7 +4,8 @@ use bench_core::record::Measurement;
 use bench_core::{Context, Result};
 
 use crate::findings;
-use crate::summary::{Figures, Row, Summary, median};
+use crate::statistics::median;
+use crate::summary::{Figures, Row, Summary};
 
 type Column = (&'static str, fn(&Row) -> String);
 
@@ -16,13 +17,13 @@ const COLUMNS: &[Column] = &[
     ("source_memory", |row| row.case.memory.source.to_string()),
     ("destination_memory", |row| row.case.memory.destination.to_string()),
     ("size_bytes", |row| row.case.size.to_string()),
-    ("window", |row| row.case.window.to_string()),
+    ("window", |row| known(row.case.window).map(|window| window.to_string()).unwrap_or_default()),
     ("outcome", |row| row.outcome.to_string()),
     ("path", |row| cell(row, |f| Some(f.path.clone()))),
     ("verified", |row| {
         row.figures.as_ref().is_some_and(|f| f.trials.iter().all(|t| t.verified)).to_string()
     }),
-    ("iterations", |row| cell(row, |f| Some(f.iterations))),
+    ("iterations", |row| cell(row, |f| known(f.iterations))),
     ("mean_ns", |row| cell(row, |f| Some(rounded(f.mean_ns)))),
     ("p50_ns", |row| cell(row, |f| f.percentiles.p50)),
     ("p99_ns", |row| cell(row, |f| f.percentiles.p99)),
@@ -34,15 +35,18 @@ const COLUMNS: &[Column] = &[
     ("min_ns", |row| cell(row, |f| f.percentiles.min)),
     ("repeats", |row| cell(row, |f| Some(f.trials.len()))),
     ("spread", |row| cell(row, |f| f.spread.map(rounded))),
-    ("initiator_cpu_use", |row| cell(row, |f| Some(typical(f, |t| t.sides.initiator.cpu_use)))),
-    ("target_cpu_use", |row| cell(row, |f| Some(typical(f, |t| t.sides.target.cpu_use)))),
+    ("initiator_cpu_use", |row| own(row, |f| Some(typical(f, |t| t.sides.initiator.cpu_use)))),
+    ("target_cpu_use", |row| own(row, |f| Some(typical(f, |t| t.sides.target.cpu_use)))),
     ("ceiling_share", |row| cell(row, |f| f.ceiling_share.map(rounded))),
     ("threads", |row| row.case.threads.to_string()),
     ("bidirectional", |row| row.case.bidirectional.to_string()),
-    ("working_set_bytes", |row| row.case.buffers().saturating_mul(row.case.size).to_string()),
-    ("samples", |row| cell(row, |f| Some(f.percentiles.samples))),
-    ("sample_every", |row| cell(row, |f| f.trials.iter().map(|t| t.sample_every).max())),
-    ("completion", |row| cell(row, |f| Some(f.trials[0].completion))),
+    ("working_set_bytes", |row| {
+        let bytes = row.case.buffers().saturating_mul(row.case.size);
+        if row.is_imported() { String::new() } else { bytes.to_string() }
+    }),
+    ("samples", |row| cell(row, |f| f.percentiles.samples)),
+    ("sample_every", |row| own(row, |f| f.trials.iter().map(|t| t.sample_every).max())),
+    ("completion", |row| own(row, |f| Some(f.trials[0].completion))),
     ("library", |row| cell(row, |f| Some(f.trials[0].sides.initiator.library.clone()))),
     ("warnings", |row| {
         cell(row, |f| {
@@ -56,6 +60,16 @@ const COLUMNS: &[Column] = &[
 /// An unknown figure is empty.
 fn cell<T: ToString>(row: &Row, get: impl Fn(&Figures) -> Option<T>) -> String {
     row.figures.as_ref().and_then(get).map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// A figure that no other tool prints.
+fn own<T: ToString>(row: &Row, get: impl Fn(&Figures) -> Option<T>) -> String {
+    cell(row, |figures| get(figures).filter(|_| !row.is_imported()))
+}
+
+/// An imported count is 0 where the tool did not print it.
+fn known(count: impl Into<u64>) -> Option<u64> {
+    Some(count.into()).filter(|&count| count > 0)
 }
 
 /// Six significant digits, or the whole number if that has more.

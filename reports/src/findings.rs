@@ -1,9 +1,8 @@
 //! The doctor's findings about a run's rows, each said once.
 
-use std::collections::HashMap;
-
 use bench_core::finding::Finding;
 
+use crate::axes::{distinct, group};
 use crate::summary::{Row, Summary};
 
 /// The rows that have one problem by one rule.
@@ -15,18 +14,12 @@ pub struct Group<'s> {
 
 /// The worst first, and otherwise in the order of their rows.
 pub fn groups<'s>(summary: &'s Summary) -> Vec<Group<'s>> {
-    let (mut groups, mut places) = (Vec::new(), HashMap::new());
-    for row in &summary.rows {
-        for finding in row.findings {
-            let place = *places.entry((&finding.rule, &finding.problem)).or_insert_with(|| {
-                groups.push(Group { finding, rows: Vec::new() });
-                groups.len() - 1
-            });
-            let rows = &mut groups[place].rows;
-            if rows.last().is_none_or(|last| last.id != row.id) {
-                rows.push(row);
-            }
-        }
+    let all = summary.rows.iter().flat_map(|row| row.findings.iter().map(move |one| (row, one)));
+    let mut groups = Vec::new();
+    for (_, same) in group(all, |(_, finding)| (&finding.rule, &finding.problem)) {
+        let mut rows: Vec<&Row> = same.iter().map(|(row, _)| *row).collect();
+        rows.dedup_by_key(|row| &row.id);
+        groups.push(Group { finding: same[0].1, rows });
     }
     groups.sort_by_key(|group| group.finding.severity);
     groups
@@ -34,13 +27,7 @@ pub fn groups<'s>(summary: &'s Summary) -> Vec<Group<'s>> {
 
 /// The names of the rules that found something in a row, each once, the likeliest cause first.
 pub fn rules<'r>(row: &Row<'r>) -> Vec<&'r str> {
-    let mut rules = Vec::new();
-    for finding in row.findings {
-        if !rules.contains(&finding.rule.as_str()) {
-            rules.push(finding.rule.as_str());
-        }
-    }
-    rules
+    distinct(row.findings.iter().map(|finding| finding.rule.as_str()))
 }
 
 /// What leads from a row to its findings: ` [rule]` for each.

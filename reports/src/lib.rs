@@ -1,17 +1,35 @@
-//! Everything that reads records. Each report is a pure function of a run.
+//! Everything that reads records. Each report is a pure function of runs, and `import` makes a run
+//! of other tools' output, so that it takes the same road.
 #![forbid(unsafe_code)]
 
+mod axes;
+mod chart;
 mod columns;
+mod compare;
+mod cost;
 mod csv_file;
+mod environment;
 mod expect;
+mod export;
+pub mod files;
 mod findings;
 mod html;
+pub mod import;
+pub mod nightly;
+mod percentiles;
 pub mod perftest;
+mod plots;
+mod report;
+mod statistics;
 mod summary;
 mod table;
+mod text;
+mod verdict;
 
+pub use compare::Comparison;
 pub use csv_file::csv;
-pub use html::html;
+pub use export::Export;
+pub use report::Report;
 pub use summary::Summary;
 pub use table::{table, warnings};
 

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 use bench_core::case::{Case, Mode};
 use bench_core::finding::Finding;
-use bench_core::histogram::Histogram;
 use bench_core::record::{Measurement, Outcome, Run, Trial, Warning};
-use bench_core::{Result, Sides};
+use bench_core::{Error, Result, Sides};
 
-use crate::expect;
+use crate::percentiles::Percentiles;
+use crate::statistics::{extent, median};
+use crate::{axes, cost, expect, text};
 
 pub struct Summary<'r> {
     pub(crate) run: &'r Run,
@@ -46,61 +47,27 @@ pub(crate) struct Figures<'r> {
     pub warnings: Vec<&'r Warning>,
 }
 
-/// What reports show of a histogram. A histogram itself is too large to keep for every row.
-#[derive(Default)]
-pub(crate) struct Percentiles {
-    pub samples: u64,
-    pub min: Option<u64>,
-    pub p50: Option<u64>,
-    pub p99: Option<u64>,
-    pub p999: Option<u64>,
-    pub max: Option<u64>,
-    /// Each point is "one in this many is slower", and a time.
-    pub curve: Vec<(f64, u64)>,
+pub(crate) fn ns_per_operation(trial: &Measurement) -> f64 {
+    let own = trial.elapsed_ns as f64 / trial.operations as f64;
+    trial.imported.as_ref().map_or(own, |imported| imported.ns_per_operation)
 }
 
-impl Percentiles {
-    fn of(trials: &[&Measurement]) -> Result<Self> {
-        const STEPS_PER_DECADE: i32 = 10;
-        const DECADES: i32 = 5;
-        let mut all = Histogram::default();
-        for encoded in trials.iter().filter_map(|trial| trial.histogram.as_ref()) {
-            all.merge(&encoded.decode()?)?;
-        }
-        let point = |step| {
-            let one_in = 10f64.powf(f64::from(step) / f64::from(STEPS_PER_DECADE));
-            Some((one_in, all.percentile(100.0 - 100.0 / one_in)?))
-        };
-        Ok(Self {
-            samples: all.samples(),
-            min: all.min(),
-            p50: all.percentile(50.0),
-            p99: all.percentile(99.0),
-            p999: all.percentile(99.9),
-            max: all.max(),
-            curve: (0..=DECADES * STEPS_PER_DECADE).map_while(point).collect(),
-        })
+/// A latency is what one thread waits, however many wait beside it.
+pub(crate) fn side_by_side(case: &Case) -> f64 {
+    match case.mode {
+        Mode::Bandwidth => 1.0,
+        _ => f64::from(case.threads) * if case.bidirectional { 2.0 } else { 1.0 },
     }
-}
-
-/// The middle of a list that is not empty.
-pub(crate) fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
 }
 
 impl<'r> Figures<'r> {
     fn of(case: &Case, trials: Vec<&'r Measurement>) -> Result<Self> {
-        let times: Vec<f64> =
-            trials.iter().map(|m| m.elapsed_ns as f64 / m.operations as f64).collect();
-        let range = times.iter().copied().fold(f64::MIN, f64::max)
-            - times.iter().copied().fold(f64::MAX, f64::min);
+        let times: Vec<f64> = trials.iter().map(|trial| ns_per_operation(trial)).collect();
+        let (fastest, slowest) = extent(times.iter().copied());
+        if !(fastest > 0.0 && slowest.is_finite()) {
+            return Err(Error::failed(format!("a trial of `{}` has no time or count", case.id())));
+        }
         let time = median(times);
-        // A latency is what one thread waits, however many wait beside it.
-        let side_by_side = match case.mode {
-            Mode::Bandwidth => 1,
-            _ => case.threads * if case.bidirectional { 2 } else { 1 },
-        };
         let bytes_per_s = case.size as f64 * 1e9 / time;
 
         let mut paths: Vec<&str> = trials.iter().map(|trial| trial.path.as_str()).collect();
@@ -115,10 +82,10 @@ impl<'r> Figures<'r> {
         Ok(Self {
             path: paths.join(" | "),
             iterations: trials.iter().map(|trial| trial.iterations).sum(),
-            mean_ns: time * f64::from(side_by_side),
+            mean_ns: time * side_by_side(case),
             ops_per_s: 1e9 / time,
             bytes_per_s,
-            spread: (trials.len() > 1).then(|| range / time),
+            spread: (trials.len() > 1).then(|| (slowest - fastest) / time),
             ceiling_share: trials[0].ceiling.map(|ceiling| bytes_per_s / ceiling),
             percentiles: Percentiles::of(&trials)?,
             warnings,
@@ -141,6 +108,21 @@ impl<'r> Row<'r> {
         let (reason, log) = (reason.unwrap_or_default(), worst.map(|trial| &trial.log));
         let findings = run.findings.get(&id).map_or(&[][..], Vec::as_slice);
         Ok(Self { id, case, outcome, reason, log, figures, missed, findings })
+    }
+
+    /// Of each repeat; none unless the row is measured.
+    pub fn costs(&self) -> Vec<f64> {
+        let trials = self.figures.iter().flat_map(|figures| &figures.trials);
+        trials.map(|trial| cost::cost(self.case, trial)).collect()
+    }
+
+    /// Such as `crashed: the target was killed`.
+    pub fn outcome_and_reason(&self) -> String {
+        format!("{}: {}", self.outcome, self.reason)
+    }
+
+    pub fn is_imported(&self) -> bool {
+        self.figures.as_ref().is_some_and(|figures| figures.trials[0].imported.is_some())
     }
 
     /// Whether this row makes the run a failure.
@@ -170,12 +152,7 @@ impl<'r> Summary<'r> {
 
     /// Such as `54 measured, 2 skipped, 1 crashed`.
     pub(crate) fn tally(&self) -> String {
-        let mut outcomes: Vec<Outcome> = self.rows.iter().map(|row| row.outcome).collect();
-        outcomes.sort_unstable();
-        let mut parts: Vec<String> = outcomes
-            .chunk_by(Outcome::eq)
-            .map(|same| format!("{} {}", same.len(), same[0]))
-            .collect();
+        let mut parts = vec![text::tally(self.rows.iter().map(|row| row.outcome))];
         let missing = self.rows.iter().filter(|row| !row.missed.is_empty()).count();
         parts.extend((missing > 0).then(|| format!("{missing} missed an expectation")));
         parts.join(", ")
@@ -189,7 +166,7 @@ impl<'r> Summary<'r> {
         rows.chunk_by(same).map(<[_]>::to_vec).collect()
     }
 
-    pub(crate) fn measured(&self) -> impl Iterator<Item = (&Row<'r>, &Figures<'r>)> {
+    pub(crate) fn measured(&self) -> impl Iterator<Item = (&Row<'r>, &Figures<'r>)> + Clone {
         self.rows.iter().filter_map(|row| Some((row, row.figures.as_ref()?)))
     }
 
@@ -201,23 +178,13 @@ impl<'r> Summary<'r> {
         all.chunk_by(|a, b| a.kind == b.kind).map(|same| (same[0], same.len())).collect()
     }
 
-    /// The details that every measured case has, which a report states once. A window counts only
-    /// where one exists.
     pub(crate) fn common_details(&self) -> Vec<String> {
-        let cases = || self.measured().map(|(row, _)| row.case);
-        let sample = cases().find(|case| case.mode == Mode::Bandwidth).or_else(|| cases().next());
-        let mut common = sample.map(Case::details).unwrap_or_default();
-        for case in cases() {
-            let (details, windowless) = (case.details(), case.mode != Mode::Bandwidth);
-            common.retain(|detail| {
-                details.contains(detail) || windowless && detail.starts_with("window=")
-            });
-        }
-        common
+        axes::common_details(self.measured().map(|(row, _)| row.case))
     }
-}
 
-/// A case's details but for the `common` ones.
-pub(crate) fn own_details(case: &Case, common: &[String]) -> Vec<String> {
-    case.details().into_iter().filter(|detail| !common.contains(detail)).collect()
+    /// What `import` took for granted, each once.
+    pub(crate) fn import_notes(&self) -> Vec<&'r String> {
+        let trials = self.measured().flat_map(|(_, figures)| &figures.trials);
+        axes::distinct(trials.flat_map(|trial| &trial.imported).flat_map(|told| &told.notes))
+    }
 }

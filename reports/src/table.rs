@@ -1,19 +1,14 @@
 //! The run as text for a terminal.
 
 use bench_core::record::Outcome;
-use comfy_table::{CellAlignment, Table, presets};
 
 use crate::columns::columns;
 use crate::findings::{self, Group};
 use crate::summary::{Row, Summary};
+use crate::text::{Table, count, plain};
 
 /// Of the cases that share a skip or a finding, this many are named. The files have them all.
 const NAMED: usize = 2;
-
-/// What libraries print must not steer the terminal.
-fn plain(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}
 
 /// One line for each case, or for the first few if it may be `brief`.
 fn name(rows: &[&Row], brief: bool, marks: fn(&Row) -> String) -> Vec<String> {
@@ -25,31 +20,17 @@ fn name(rows: &[&Row], brief: bool, marks: fn(&Row) -> String) -> Vec<String> {
 
 pub fn table(summary: &Summary) -> String {
     let mut lines = Vec::new();
-    let columns = columns(summary);
-    if let Some(first) = columns.first() {
-        let mut table = Table::new();
-        table.load_style(presets::NOTHING).set_header(columns.iter().map(|column| column.title));
-        for row in 0..first.cells.len() {
-            table.add_row(columns.iter().map(|column| plain(&column.cells[row])));
-        }
-        for (column, shown) in columns.iter().zip(table.column_iter_mut()) {
-            shown.set_padding((0, 2));
-            shown.set_cell_alignment(if column.is_number {
-                CellAlignment::Right
-            } else {
-                CellAlignment::Left
-            });
-        }
-        lines.extend([table.trim_fmt(), String::new()]);
-        let common = summary.common_details();
+    let common = summary.common_details();
+    let table = Table::new(columns(&summary.measured().collect::<Vec<_>>(), &common));
+    if !table.is_empty() {
+        lines.extend([table.terminal(), String::new()]);
         if !common.is_empty() {
-            lines.push(format!("With {}.", common.join(" ")));
+            lines.push(plain(&format!("With {}.", common.join(" "))));
         }
     }
     for rows in summary.unmeasured() {
-        let (outcome, reason) = (rows[0].outcome, plain(rows[0].reason));
-        lines.push(format!("{outcome}: {reason}"));
-        lines.extend(name(&rows, outcome == Outcome::Skipped, findings::marks));
+        lines.push(plain(&rows[0].outcome_and_reason()));
+        lines.extend(name(&rows, rows[0].outcome == Outcome::Skipped, findings::marks));
     }
     for row in &summary.rows {
         lines.extend(
@@ -67,11 +48,11 @@ pub fn table(summary: &Summary) -> String {
     lines.join("\n")
 }
 
-/// One line for each kind of warning that the table marks.
+/// One line for each kind of warning that the table marks, and for what `import` took for granted.
 pub fn warnings(summary: &Summary) -> Vec<String> {
-    let line = |(warning, count): (&bench_core::record::Warning, usize)| {
-        let cases = if count == 1 { "case" } else { "cases" };
-        format!("[{}] in {count} {cases}: {}", warning.kind, warning.message)
+    let line = |(warning, cases): (&bench_core::record::Warning, usize)| {
+        format!("[{}] in {}: {}", warning.kind, count(cases, "case"), warning.message)
     };
-    summary.warnings().into_iter().map(line).collect()
+    let notes = summary.import_notes().into_iter().cloned();
+    summary.warnings().into_iter().map(line).chain(notes).map(|line| plain(&line)).collect()
 }

@@ -7,14 +7,28 @@ use bench_core::link::Completion;
 use bench_core::record::{FORMAT, Header, Measurement, Outcome, Run, Trial, Warning, WarningKind};
 use proptest::prelude::*;
 
-use crate::Summary;
+use crate::{Report, Summary};
+
+/// The settings of every property test: a fixed seed, so that a failure in CI repeats.
+pub fn seeded() -> ProptestConfig {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    ProptestConfig { rng_seed, failure_persistence: None, cases: 64, ..Default::default() }
+}
+
+/// A draw from the standard normal distribution.
+pub fn normal(random: &mut fastrand::Rng) -> f64 {
+    (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos()
+}
+
+pub fn page(run: &Run) -> String {
+    Report::of(&Summary::of(run).unwrap()).html()
+}
 
 /// A trial in which each of `count` operations took `each_ns`.
-fn measured(case: &Case, each_ns: u64, count: u64) -> Trial {
+pub fn measured(case: &Case, each_ns: u64, count: u64) -> Trial {
     let mut histogram = Histogram::default();
     (0..count).for_each(|_| histogram.record(each_ns));
     let measurement = Measurement {
-        imported: None,
         path: "shm".into(),
         verified: true,
         iterations: count,
@@ -24,36 +38,29 @@ fn measured(case: &Case, each_ns: u64, count: u64) -> Trial {
         sample_every: 1,
         completion: Completion::Remote,
         working_set_bytes: case.size,
-        intervals: Vec::new(),
         ceiling: Some(1e10),
-        sides: Default::default(),
-        warnings: Vec::new(),
+        ..Default::default()
     };
-    Trial {
-        measurement: Some(measurement),
-        reason: None,
-        ..unmeasured(case, Outcome::Measured, "")
-    }
+    Trial::measured(case, 0, measurement)
 }
 
-fn unmeasured(case: &Case, outcome: Outcome, reason: &str) -> Trial {
-    let (case, reason) = (case.id(), Some(reason.into()));
-    Trial { case, repeat: 0, outcome, reason, measurement: None, log: Default::default() }
+pub fn unmeasured(case: &Case, outcome: Outcome, reason: &str) -> Trial {
+    Trial::unmeasured(case, 0, outcome, reason.into())
 }
 
-fn run(plan: &[&Case], trials: Vec<Trial>) -> Run {
+pub fn run(plan: &[&Case], trials: Vec<Trial>) -> Run {
     let plan = plan.iter().copied().cloned().collect();
     let header =
         Header { format: FORMAT, putget: "0".into(), name: "n".into(), started: "t".into(), plan };
     Run { trials, ..Run::new(header) }
 }
 
-fn rows(run: &Run) -> Vec<HashMap<String, String>> {
+pub fn rows(run: &Run) -> Vec<HashMap<String, String>> {
     let bytes = crate::csv(&Summary::of(run).unwrap()).unwrap();
     csv::Reader::from_reader(&bytes[..]).deserialize().map(Result::unwrap).collect()
 }
 
-fn case(size: u64) -> Case {
+pub fn case(size: u64) -> Case {
     Case::new("shm", Op::Get, Mode::Latency, size)
 }
 
@@ -142,7 +149,7 @@ fn a_finding_that_rows_share_is_said_once() {
     let summary = Summary::of(&run).unwrap();
     let table = crate::table(&summary);
     assert!(table.contains("shm [emulated]\n") && table.contains(" 2B [emulated]\n"), "{table}");
-    for text in [table, crate::html(&summary).unwrap()] {
+    for text in [table, Report::of(&summary).html()] {
         let counts = ["the problem", "the evidence", "the cure"].map(|s| text.matches(s).count());
         assert_eq!(counts, [1; 3]);
     }
@@ -178,8 +185,8 @@ fn text_stays_text() {
 
     let (rows, summary) = (rows(&run), Summary::of(&run).unwrap());
     assert_eq!([&rows[0]["path"], &rows[1]["reason"]], [&format!("'{hostile}"); 2]);
-    let page = crate::html(&summary).unwrap();
-    assert!(!page.contains("<script") && page.contains("&lt;script&gt;"));
+    let page = Report::of(&summary).html();
+    assert!(page.matches("<script").count() == 1 && page.contains("&lt;script&gt;"));
     assert!(!crate::table(&summary).contains('\u{1b}'));
 }
 
@@ -187,9 +194,9 @@ fn text_stays_text() {
 fn the_page_has_its_three_plots_and_fetches_nothing() {
     let cases = [case(8), case(4096), Case { mode: Mode::Bandwidth, ..case(8) }];
     let trials = cases.iter().map(|case| measured(case, 100 + case.size, 1000)).collect();
-    let page = crate::html(&Summary::of(&run(&cases.each_ref(), trials)).unwrap()).unwrap();
+    let page = page(&run(&cases.each_ref(), trials));
     for caption in
-        ["latency against size", "Bandwidth against size", "percentile at 8B", "percentile at 4KiB"]
+        ["Latency against size", "Bandwidth against size", "percentile at 8B", "percentile at 4KiB"]
     {
         assert!(page.contains(&format!("{caption}</figcaption><svg")), "{caption}");
     }
@@ -198,12 +205,7 @@ fn the_page_has_its_three_plots_and_fetches_nothing() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        cases: 64,
-        ..Default::default()
-    })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn figures_lie_within_their_trials(
@@ -218,6 +220,6 @@ proptest! {
         prop_assert!(ordered.iter().flatten().is_sorted());
         prop_assert!(ordered.iter().flatten().all(|time| (0.999 * low..=1.001 * high).contains(time)));
         prop_assert!((low..=high).contains(&row["mean_ns"].parse().unwrap()));
-        prop_assert!(!crate::html(&Summary::of(&run).unwrap()).unwrap().contains("NaN"));
+        prop_assert!(!page(&run).contains("NaN"));
     }
 }

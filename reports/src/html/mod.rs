@@ -1,124 +1,98 @@
-//! report.html: one page, with no script and nothing to fetch.
+//! report.html: one page, with nothing to fetch.
 
-mod axis;
-mod chart;
-mod plots;
+pub mod frame;
+mod outcomes;
+mod problems;
 
-use std::collections::BTreeSet;
+use maud::{Markup, html};
 
-use bench_core::{Result, Side};
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use crate::axes::{self, Axes};
+use crate::compare::Comparison;
+use crate::plots::{self, Section, crossover};
+use crate::report::{Item, Report};
+use crate::summary::Row;
+use crate::text::numbers;
 
-use crate::columns::columns;
-use crate::findings::{self, Group};
-use crate::summary::Summary;
-
-pub fn html(summary: &Summary) -> Result<String> {
-    let header = &summary.run.header;
-    let common = summary.common_details();
-    let page = html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                title { "putget: " (header.name) }
-                style { (PreEscaped(include_str!("style.css"))) }
+impl Report<'_> {
+    pub fn html(&self) -> String {
+        let measured = self.measured();
+        let (differences, shared) = self.environments();
+        let body = html! {
+            @for (headline, sentences) in self.verdicts() {
+                (headline)
+                @for sentence in sentences { p.lead { (sentence) } }
             }
-            body {
-                h1 { "putget: " (header.name) }
-                p.verdict.bad[!summary.is_success()] { (summary.tally()) }
-                p.note { "Started " (header.started) " by putget " (header.putget) "." }
-                (problems(summary))
-                @if summary.measured().next().is_some() {
-                    h2 { "Plots" }
-                    p.note {
-                        "Both axes are logarithmic. Completion mode is dashed; among the percentiles, \
-                         bandwidth mode's time from post to completion is dotted. GB is 10⁹ bytes, and \
-                         KiB 1024."
-                        @if !common.is_empty() { " With " code { (common.join(" ")) } "." }
-                    }
-                    (plots::sections(summary)?)
-                    h2 { "Figures" }
-                    (figures(summary))
+            @for (name, summary) in &self.runs { (problems::of(&self.lead(name), summary)) }
+            (frame::filters(&self.items.iter().map(filtered).collect::<Vec<_>>()))
+            @for comparison in &self.comparisons { (self.comparison(comparison)) }
+            h2 { "Outcomes" }
+            (outcomes::grid(self))
+            @if !measured.is_empty() {
+                h2 { "Plots" }
+                p.note {
+                    "Sizes, times and speeds are on logarithmic axes. A line is the median repeat, \
+                     and its band reaches from the fastest to the slowest. Completion mode is \
+                     dashed; among the percentiles, bandwidth mode's time from post to completion \
+                     is dotted. GB is 10⁹ bytes, and KiB 1024."
+                    @if !self.common.is_empty() { " With " code { (self.common.join(" ")) } "." }
                 }
-                h2 { "Environment" }
-                (environment(summary))
+                @for one in plots::sections(self).into_iter().chain(crossover::section(self)) {
+                    (section(&one))
+                }
+                h2 { "Figures" }
+                (self.figures().html(|row| (None, Some(numbers([measured[row].0.number])))))
             }
-        }
-    };
-    Ok(page.into_string())
-}
+            h2 { "Environment" }
+            @if !differences.is_empty() {
+                (differences.html(|_| (None, None)))
+                h3 { "In every run" }
+            }
+            (frame::facts(&shared))
+        };
+        frame::page(&self.title(), body)
+    }
 
-fn problems(summary: &Summary) -> Markup {
-    html! {
-        @for row in &summary.rows {
-            @for miss in &row.missed {
-                p.problem.bad { b { "missed" } " " code { (row.id) } ": " (miss) }
-            }
+    fn comparison(&self, comparison: &Comparison) -> Markup {
+        let number_of: std::collections::HashMap<*const Row, usize> =
+            self.items.iter().map(|item| (std::ptr::from_ref(item.row), item.number)).collect();
+        let about = |row: usize| {
+            let pair = &comparison.pairs[row];
+            let rows = [pair.base, pair.new].map(|row| number_of[&std::ptr::from_ref(row)]);
+            (pair.verdict.class(), Some(numbers(rows)))
+        };
+        let differences = comparison.differences();
+        html! {
+            h2 { (comparison.title()) }
+            p.note { (comparison.notes().join(" ")) }
+            @if !differences.is_empty() { (differences.html(|_| (None, None))) br; }
+            div.tall { (comparison.table().html(about)) }
         }
-        @for rows in summary.unmeasured() {
-            @let is_failure = rows[0].outcome.is_failure();
-            details.problem.bad[is_failure] open[is_failure] {
-                summary { b { (rows.len()) " " (rows[0].outcome) } ": " (rows[0].reason) }
-                ul { @for row in &rows { li { code { (row.id) } (findings::marks(row)) } } }
-                @for side in Side::BOTH {
-                    @if let Some(log) = rows[0].log.filter(|log| !log[side].is_empty()) {
-                        p { "The " (side) " printed:" }
-                        pre { (log[side].join("\n")) }
-                    }
-                }
-            }
-        }
-        @for Group { finding, rows } in findings::groups(summary) {
-            div.problem {
-                b { "[" (finding.rule) "] " (finding.severity) } ": " (finding.problem)
-                ul { @for evidence in &finding.evidence { li { (evidence) } } }
-                p { b { "Fix" } ": " (finding.fix) }
-                details {
-                    summary { "Cases: " (rows.len()) }
-                    ul { @for row in &rows { li { code { (row.id) } } } }
-                }
-            }
-        }
-        @for warning in crate::warnings(summary) { p.problem { (warning) } }
     }
 }
 
-fn figures(summary: &Summary) -> Markup {
-    let columns = columns(summary);
-    html! {
-        div.wide { table {
-            thead { tr { @for column in &columns { th.number[column.is_number] { (column.title) } } } }
-            tbody {
-                @for row in 0..summary.measured().count() {
-                    tr { @for column in &columns { td.number[column.is_number] { (column.cells[row]) } } }
-                }
-            }
-        } }
-    }
+fn filtered(item: &Item) -> (String, Axes) {
+    let mut axes = Axes::from_iter(item.run.map(|run| ("run".into(), run.into())));
+    axes.extend(axes::of(item.row.case));
+    axes.push(("outcome".into(), item.row.outcome.to_string()));
+    (item.row.id.clone(), axes)
 }
 
-fn environment(summary: &Summary) -> Markup {
-    let hosts = &summary.run.hosts;
-    let sides = || {
-        summary.measured().flat_map(|(row, figures)| {
-            Side::BOTH.map(|side| (row.case.transport.as_str(), &figures.trials[0].sides[side]))
-        })
-    };
-    let libraries: BTreeSet<_> =
-        sides().map(|(transport, facts)| (transport, &facts.library)).collect();
-    let devices: BTreeSet<_> = sides().flat_map(|(_, facts)| &facts.devices).collect();
-    let one_host = hosts.initiator == hosts.target;
+fn section(section: &Section) -> Markup {
     html! {
-        div.wide { table { tbody {
-            @for (transport, library) in libraries { tr { th { (transport) } td { (library) } } }
-            @for device in devices { tr { th { "device" } td { (device) } } }
-            @for side in &Side::BOTH[..if one_host { 1 } else { 2 }] {
-                @for (name, value) in hosts[*side].facts.iter().chain(&hosts[*side].env) {
-                    tr { th { @if !one_host { (side) " " } (name) } td { (value) } }
+        section.group {
+            h3 { (section.title) }
+            p.legend { @for (name, style, cases) in &section.legend {
+                span data-cases=(numbers(cases.iter().copied())) {
+                    svg width="28" height="12" { (style.sample()) } " " (name)
+                }
+            } }
+            div.charts { @for chart in &section.charts { (chart.figure()) } }
+            @if !section.more.is_empty() {
+                details.group {
+                    summary { "Percentiles and throughput at the other sizes" }
+                    div.charts { @for chart in &section.more { (chart.figure()) } }
                 }
             }
-        } } }
+        }
     }
 }

@@ -1,0 +1,72 @@
+//! `putget report`
+
+mod destination;
+mod stored;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use reports::nightly::Store;
+use reports::{Comparison, Report};
+
+use crate::compare::Contrast;
+use crate::{BadInput, folder, nightly, output};
+pub use destination::Destination;
+pub use stored::Stored;
+
+/// Make one offline page of one run or several, and export it
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  putget report before after --out both     side by side, each held against the first
+  putget report results --by library        one run, compared along an axis
+  putget report results --export svg,md     and the charts and the text as files
+  putget report history                     a nightly history's trend.html again
+
+Without --out, the files go to a new folder under putget-runs/. The exit status is 0 whatever the \
+report says; `putget compare` is the gate.")]
+pub struct Arguments {
+    /// Folders from `run` or `import`, or a history from `nightly`
+    #[arg(value_name = "DIR", required = true)]
+    folders: Vec<PathBuf>,
+    #[command(flatten)]
+    destination: Destination,
+    #[command(flatten)]
+    contrast: Contrast,
+}
+
+pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let Arguments { folders, destination, contrast } = arguments;
+    if let [history] = &folders[..]
+        && Store::is_history(history)
+    {
+        if contrast.by.is_some() || !destination.export.is_empty() {
+            let message =
+                "--by and --export are for runs; name a folder under the history's nights/";
+            return Err(BadInput(message.into()).into());
+        }
+        let out = destination.out.as_ref().unwrap_or(history);
+        nightly::check_reports(out)?;
+        nightly::report(&nightly::read(history)?, out)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let stored = Stored::read(&folders)?;
+    let summaries = stored.summaries()?;
+    let runs = stored.named(&summaries);
+    let comparisons = match contrast.along(&runs)? {
+        Some(comparisons) => comparisons,
+        // Runs with no case in common still share a page.
+        None => (runs[1..].iter())
+            .flat_map(|&run| Comparison::of_runs(runs[0], run, contrast.threshold))
+            .collect(),
+    };
+    let report = Report::new(runs, comparisons);
+    let out = destination.write(&report, &folders)?;
+    // A run that was killed has only its record.
+    if Stored::is_only(&folders, &out) && !out.join(folder::CSV).exists() {
+        reports::files::replace(&out.join(folder::CSV), &reports::csv(&summaries[0])?)?;
+    }
+    output::print(report.text())?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,118 @@
+//! Axes whose ticks are round in the unit that they show.
+
+use bench_core::units;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scale {
+    Size,
+    Time,
+    Bandwidth,
+    /// "One in this many is slower", labelled as a percentile.
+    Percentile,
+    /// These two are linear, and the others logarithmic.
+    Elapsed,
+    Night,
+}
+
+pub struct Axis {
+    scale: Scale,
+    ends: (f64, f64),
+    pub ticks: Vec<f64>,
+}
+
+const MOST_TICKS: usize = 7;
+/// Of the axis's length, left free at each end.
+const MARGIN: f64 = 0.03;
+
+impl Scale {
+    fn is_linear(self) -> bool {
+        matches!(self, Self::Elapsed | Self::Night)
+    }
+
+    /// Whether a value has a place. A message of no bytes has none on a logarithmic axis.
+    pub fn holds(self, value: f64) -> bool {
+        value.is_finite() && (value > 0.0 || self.is_linear())
+    }
+}
+
+/// The `steps` times each power of `base`, from the lowest.
+fn round_numbers(base: f64, steps: &[f64]) -> Vec<f64> {
+    (-9..64).flat_map(|power| steps.iter().map(move |step| step * base.powi(power))).collect()
+}
+
+impl Axis {
+    pub fn covering(scale: Scale, (low, high): (f64, f64)) -> Self {
+        if scale.is_linear() {
+            let high = high.max(low + 1.0);
+            let least = ((high - low) / (MOST_TICKS - 2) as f64).max(1.0);
+            let steps = round_numbers(10.0, &[1.0, 2.0, 5.0]);
+            let step = steps.into_iter().find(|&step| step >= least).unwrap_or(least);
+            let ticks =
+                ((low / step).ceil() as u64..=(high / step) as u64).map(|n| n as f64 * step);
+            return Self { scale, ends: (low, high), ticks: ticks.collect() };
+        }
+        let round = match (scale, high / low) {
+            (Scale::Size, _) => round_numbers(2.0, &[1.0]),
+            (Scale::Percentile, _) | (_, 30.0..) => round_numbers(10.0, &[1.0]),
+            (_, 2.5..) => round_numbers(10.0, &[1.0, 2.0, 5.0]),
+            _ => round_numbers(10.0, &[1.0, 1.2, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 8.0]),
+        };
+        // Without the slack, a rounding error at 1000 would add a whole decade.
+        let first =
+            round.partition_point(|&tick| tick <= low * 1.0001).clamp(1, round.len() - 1) - 1;
+        let last =
+            round.partition_point(|&tick| tick < high * 0.9999).clamp(first + 1, round.len() - 1);
+        let every = (last - first + 1).div_ceil(MOST_TICKS);
+        let ticks = round[first..=last].iter().step_by(every).copied().collect();
+        Self { scale, ends: (round[first], round[last]), ticks }
+    }
+
+    /// From 0 to 1 along the axis.
+    pub fn share(&self, value: f64) -> f64 {
+        let (low, high) = self.ends;
+        let share = match self.scale.is_linear() {
+            true => (value - low) / (high - low),
+            false => (value / low).ln() / (high / low).ln(),
+        };
+        MARGIN + share * (1.0 - 2.0 * MARGIN)
+    }
+
+    pub fn label(&self, value: f64) -> String {
+        let short = |text: String| {
+            let (number, unit) = text.split_once(' ').unwrap_or((&text, ""));
+            format!("{} {unit}", number.parse::<f64>().unwrap_or_default())
+        };
+        match self.scale {
+            Scale::Size => units::format_size(value as u64),
+            Scale::Elapsed if value == 0.0 => "0".into(),
+            Scale::Time | Scale::Elapsed => short(units::format_time(value)),
+            Scale::Bandwidth => short(units::format_bandwidth(value)),
+            Scale::Night => value.to_string(),
+            Scale::Percentile if value < 2.0 => "min".into(),
+            Scale::Percentile => {
+                let decimals = (value.log10().round() as usize).saturating_sub(2);
+                format!("{:.decimals$}%", 100.0 - 100.0 / value)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn labels(scale: Scale, ends: (f64, f64)) -> Vec<String> {
+        let axis = Axis::covering(scale, ends);
+        axis.ticks.iter().map(|&tick| axis.label(tick)).collect()
+    }
+
+    #[test]
+    fn ticks_are_round() {
+        let times = ["100 ns", "200 ns", "500 ns", "1 us", "2 us"];
+        assert_eq!(labels(Scale::Time, (130.0, 1900.0)), times);
+        assert_eq!(labels(Scale::Bandwidth, (1.1e9, 1.4e9)), ["1 GB/s", "1.2 GB/s", "1.5 GB/s"]);
+        assert_eq!(labels(Scale::Size, (8.0, 8.0)), ["8B", "16B"]);
+        assert_eq!(labels(Scale::Percentile, (1.0, 1000.0)), ["min", "90%", "99%", "99.9%"]);
+        assert_eq!(labels(Scale::Night, (1.0, 365.0)), ["100", "200", "300"]);
+    }
+}

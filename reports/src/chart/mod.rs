@@ -1,0 +1,71 @@
+//! Charts as SVG, inside a page or as files of their own.
+//!
+//! They are drawn here, not by a plotting crate, since each line and marker must carry its cases
+//! for the page's filters and its values for hovering.
+
+mod axis;
+mod png;
+mod style;
+mod svg;
+
+pub use axis::Scale;
+pub use png::png;
+pub use style::{Dash, Style};
+
+pub type Point = (f64, f64);
+
+pub struct Chart {
+    pub title: String,
+    pub x: Scale,
+    pub y: Scale,
+    pub lines: Vec<Line>,
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Default)]
+pub struct Line {
+    pub name: String,
+    pub style: Style,
+    /// The numbers by which the page's filters know its cases.
+    pub cases: Vec<usize>,
+    /// The line breaks between them.
+    pub strokes: Vec<Vec<Point>>,
+    /// For each x, two values of y between which to shade.
+    pub band: Vec<(f64, f64, f64)>,
+    pub marks: Vec<Mark>,
+}
+
+pub struct Mark {
+    pub at: Point,
+    /// What hovering shows.
+    pub tip: String,
+    pub case: usize,
+}
+
+/// A line across the whole chart.
+pub enum Rule {
+    Level { y: f64, label: String },
+    Moment { x: f64, tip: String },
+}
+
+impl Chart {
+    /// Leaves out what has no place on the axes. `None` if that is everything.
+    pub fn new(title: String, (x, y): (Scale, Scale), mut lines: Vec<Line>) -> Option<Self> {
+        let holds = |at: &Point| x.holds(at.0) && y.holds(at.1);
+        for line in &mut lines {
+            line.strokes.iter_mut().for_each(|stroke| stroke.retain(holds));
+            line.band.retain(|&(x, low, high)| holds(&(x, low)) && y.holds(high));
+            line.marks.retain(|mark| holds(&mark.at));
+        }
+        lines.retain(|line| line.points().next().is_some());
+        (!lines.is_empty()).then_some(Self { title, x, y, lines, rules: Vec::new() })
+    }
+}
+
+impl Line {
+    fn points(&self) -> impl Iterator<Item = Point> + Clone {
+        let edges = self.band.iter().flat_map(|&(x, low, high)| [(x, low), (x, high)]);
+        let marks = self.marks.iter().map(|mark| mark.at);
+        self.strokes.iter().flatten().copied().chain(edges).chain(marks)
+    }
+}

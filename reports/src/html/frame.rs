@@ -1,0 +1,71 @@
+//! What every page has: its head, its headlines and its filters.
+
+use bench_core::host::Facts;
+use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
+
+use crate::axes::{Axes, distinct, group};
+
+pub fn page(title: &str, body: Markup) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "putget: " (title) }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body {
+                h1 { "putget: " (title) }
+                (body)
+                div #tip hidden {}
+                script { (PreEscaped(include_str!("page.js"))) }
+            }
+        }
+    };
+    page.into_string()
+}
+
+pub struct Headline {
+    pub text: String,
+    pub is_good: bool,
+}
+
+impl Render for Headline {
+    fn render(&self) -> Markup {
+        html! { p.verdict.bad[!self.is_good] { (if self.is_good { "✓ " } else { "✕ " }) (self.text) } }
+    }
+}
+
+/// A menu for each axis on which the cases differ, and a search box. Each case is its id and its
+/// axes, and an element's `data-cases` are places in this list. The script shows the bar.
+pub fn filters(cases: &[(String, Axes)]) -> Markup {
+    let mut menus = Vec::new();
+    for (name, same) in group(cases.iter().flat_map(|(_, axes)| axes), |(name, _)| name) {
+        let mut values = distinct(same.iter().map(|(_, value)| value));
+        if name == "size" {
+            values.sort_by_key(|size| bench_core::units::parse_size(size).ok());
+        }
+        menus.extend((values.len() > 1 || same.len() < cases.len()).then_some((name, values)));
+    }
+    html! {
+        form #filters hidden data-all=(serde_json::json!(cases)) {
+            @for (name, values) in menus {
+                label { (name) " " select name=(name) {
+                    option value="" { "all" }
+                    @for value in values { option value=(value) { (value) } }
+                } }
+            }
+            input type="search" name="search" placeholder="search" aria-label="Search the cases";
+            output {}
+        }
+    }
+}
+
+pub fn facts(facts: &Facts) -> Markup {
+    html! {
+        div.wide { table { tbody {
+            @for (name, value) in facts { tr { th { (name) } td { (value) } } }
+        } } }
+    }
+}

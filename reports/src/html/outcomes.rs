@@ -1,0 +1,48 @@
+//! Which pairs of memory kinds work with which transport.
+
+use bench_core::units::format_bandwidth;
+use maud::{Markup, html};
+
+use crate::axes::{distinct, group};
+use crate::report::{Item, Report};
+use crate::text::{numbers, tally};
+
+pub fn grid(report: &Report) -> Markup {
+    let transport = |item: &Item| item.named(&item.row.case.transport);
+    let transports = distinct(report.items.iter().map(transport));
+    html! {
+        div.wide { table.grid {
+            thead { tr { th { "source:destination" } @for name in &transports { th { (name) } } } }
+            tbody { @for (memory, items) in group(&report.items, |item| item.row.case.memory) {
+                tr data-cases=(numbers(items.iter().map(|item| item.number))) {
+                    th { (memory) }
+                    @for name in &transports {
+                        (cell(&items.iter().copied().filter(|item| transport(item) == *name).collect::<Vec<_>>()))
+                    }
+                }
+            } }
+        } }
+    }
+}
+
+fn cell(items: &[&Item]) -> Markup {
+    let rows = || items.iter().map(|item| item.row);
+    let best =
+        rows().flat_map(|row| &row.figures).map(|figures| figures.bytes_per_s).reduce(f64::max);
+    let (class, sign) = match best {
+        _ if items.is_empty() => return html! { td {} },
+        _ if rows().any(|row| row.is_failure() || row.outcome.is_failure()) => ("bad", "✕"),
+        Some(_) => ("good", "✓"),
+        None => ("idle", "–"),
+    };
+    let unmeasured = rows().filter(|row| row.figures.is_none());
+    let mut problems = distinct(unmeasured.map(|row| format!("{} {}", row.case.op, row.outcome)));
+    problems
+        .extend(rows().any(|row| !row.missed.is_empty()).then(|| "missed an expectation".into()));
+    html! {
+        td class=(class) title=[(!problems.is_empty()).then(|| problems.join(", "))] {
+            (sign) " " (tally(rows().map(|row| row.outcome)))
+            @if let Some(best) = best { br; "up to " (format_bandwidth(best)) }
+        }
+    }
+}

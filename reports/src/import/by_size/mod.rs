@@ -1,0 +1,151 @@
+//! Tables under a `# Size` header, which OSU's benchmarks print and Mercury's imitate. In both, MB
+//! is 10^6 bytes.
+
+mod mercury;
+mod osu;
+
+use bench_core::case::Mode;
+use bench_core::record::Outcome;
+
+use super::figure::{self, Figure, MIB, number};
+use super::sheet::{CUT_OFF, Reader, Reading, Sheet};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Column {
+    Microseconds,
+    /// In a unit of this many bytes per second.
+    Bandwidth(f64),
+    Rate,
+    Percentile(f64),
+    Other,
+}
+
+impl Column {
+    fn titled(title: &str) -> Self {
+        let title = title.to_lowercase();
+        let has = |words: &[&str]| words.iter().any(|word| title.contains(word));
+        let rank = title.split_whitespace().find_map(|word| number(word.strip_prefix('p')?));
+        match rank {
+            Some(rank) if has(&["(us"]) => Self::Percentile(rank),
+            Some(_) => Self::Other,
+            None if has(&["reg time", "min ", "max ", "rank"]) => Self::Other,
+            None if has(&["(us"]) => Self::Microseconds,
+            None if has(&["mib/s"]) => Self::Bandwidth(MIB),
+            None if has(&["mb/s"]) => Self::Bandwidth(1e6),
+            None if has(&["/s"]) => Self::Rate,
+            None => Self::Other,
+        }
+    }
+
+    /// From the header, after `Size`.
+    fn all(titles: &str) -> Vec<Self> {
+        let titles: Vec<&str> = match () {
+            () if titles.contains('"') => titles.split('"').skip(1).step_by(2).collect(),
+            () if titles.contains(')') => {
+                titles.split_inclusive(')').filter(|t| t.ends_with(')')).collect()
+            }
+            () => titles.split_whitespace().filter(|title| title.contains('/')).collect(),
+        };
+        titles.into_iter().map(Self::titled).collect()
+    }
+}
+
+#[derive(Default)]
+pub struct BySize {
+    /// The comments since the last title, or since the last row if no title followed it.
+    comments: Vec<String>,
+    has_rows: bool,
+    columns: Vec<Column>,
+}
+
+fn header(line: &str) -> Option<&str> {
+    line.strip_prefix('#')?.trim_start().strip_prefix("Size")
+}
+
+fn starts_run(line: &str) -> bool {
+    osu::is_title(line) || mercury::is_title(line) || mercury::protocol(line).is_some()
+}
+
+impl Reader for BySize {
+    fn claims(&self, line: &str) -> bool {
+        header(line).is_some() || starts_run(line)
+    }
+
+    fn read(&mut self, line: &str, sheet: &mut Sheet) -> Result<(), String> {
+        if let Some(titles) = header(line) {
+            self.columns = Column::all(titles);
+        } else if line.starts_with('#') {
+            let has_title = self.comments.iter().any(|c| osu::is_title(c) || mercury::is_title(c));
+            if starts_run(line) && (self.has_rows || has_title) {
+                *self = Self::default();
+            }
+            // More than any tool prints would be a log, and would slow every row.
+            if self.comments.len() < 64 || starts_run(line) {
+                self.comments.push(line.into());
+            }
+        } else if let Some(words) = figure::row(&line.replace("Pass", "").replace("Fail", ""))
+            && let (Ok(size), false) = (words[0].parse(), self.columns.is_empty())
+        {
+            self.has_rows = true;
+            match self.reading(sheet) {
+                Err(why) => sheet.leave_out(&why),
+                Ok(_) if words.len() <= self.columns.len() => sheet.leave_out(CUT_OFF),
+                Ok(_) if self.columns.len() == 1 && figure::is_cut(words[1]) => {
+                    sheet.leave_out(CUT_OFF)
+                }
+                Ok(mut reading) => {
+                    reading.case.size = size;
+                    if line.contains("Fail") {
+                        reading.outcome = Outcome::Corrupt;
+                    }
+                    self.add(reading, &words[1..], sheet);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl BySize {
+    fn reading(&self, sheet: &Sheet) -> Result<Reading, String> {
+        let mode =
+            if self.columns[0] == Column::Microseconds { Mode::Latency } else { Mode::Bandwidth };
+        let untitled = || {
+            let mut reading = Reading::new("unknown", "unknown");
+            reading.set_op(None, sheet.hints);
+            reading.set_mode(mode, 0);
+            Ok(reading)
+        };
+        osu::reading(&self.comments, mode)
+            .or_else(|| mercury::reading(&self.comments).map(Ok))
+            .unwrap_or_else(untitled)
+    }
+
+    fn add(&self, mut reading: Reading, words: &[&str], sheet: &mut Sheet) {
+        let mut times = Vec::new();
+        for (&column, word) in self.columns.iter().zip(words) {
+            match column {
+                Column::Microseconds => times.push(Figure::read(word, 1e3)),
+                Column::Bandwidth(unit) => times.push(
+                    Figure::read(word, unit).and_then(|speed| speed.time_for(reading.case.size)),
+                ),
+                Column::Rate => {
+                    times.push(Figure::read(word, 1.0).and_then(|rate| rate.time_for(1)))
+                }
+                Column::Percentile(rank) => {
+                    reading.add_percentile(rank, Figure::read(word, 1e3), 0)
+                }
+                Column::Other => {}
+            }
+        }
+        sheet.add(reading, Figure::best(times));
+    }
+}
+
+/// The version at the end of a title, and the title without it and its `#`.
+fn split_version(title: &str) -> (&str, &str) {
+    let title = title.trim_start_matches(['#', ' ']);
+    let parts =
+        title.rsplit_once(" v").filter(|(_, end)| end.starts_with(|c: char| c.is_ascii_digit()));
+    parts.unwrap_or((title, ""))
+}

@@ -1,0 +1,191 @@
+//! Other tools' output as a run.
+//!
+//! Every format's reader sees the same cleaned lines, and a heading picks the one that gets the
+//! rows below it. So no format is asked for, and one paste may hold several.
+
+mod by_size;
+mod fabtests;
+mod figure;
+mod nvbandwidth;
+mod paste;
+mod perftest;
+mod sheet;
+mod ucx;
+
+use std::collections::{HashMap, HashSet};
+
+use bench_core::case::{Case, Mode, Op};
+use bench_core::memory::{Memory, Pair};
+use bench_core::record::{Measurement, Outcome, SideFacts, Trial};
+use bench_core::{Sides, words};
+use strum::VariantArray;
+
+use crate::axes::group;
+use crate::text::{count, plain};
+use sheet::{Reader, Reading, Sheet};
+
+/// Of a file's rows that are left out, this many are named.
+const MOST_NAMED: usize = 5;
+
+/// What the user knows and the output may not say.
+#[derive(Default)]
+pub struct Hints {
+    pub size: Option<u64>,
+    pub op: Option<Op>,
+    pub mode: Option<Mode>,
+    /// It overrides the output, which at best knows its own side.
+    pub memory: Option<Pair<Memory>>,
+    /// Rows of one case in several files are its repeats.
+    pub merge: bool,
+}
+
+pub fn parse_op(word: &str) -> Result<Op, String> {
+    words::choose("op", word, Op::VARIANTS)
+}
+
+pub fn parse_mode(word: &str) -> Result<Mode, String> {
+    words::choose("mode", word, Mode::VARIANTS)
+}
+
+#[derive(Debug, Default)]
+pub struct Import {
+    pub plan: Vec<Case>,
+    pub trials: Vec<Trial>,
+    /// The rows and files that gave nothing, and why.
+    pub left_out: Vec<String>,
+}
+
+/// Each file is its name and its text.
+pub fn import(files: &[(String, String)], hints: &Hints) -> Result<Import, String> {
+    let (mut readings, mut left_out) = (Vec::new(), Vec::new());
+    for (file, text) in files {
+        let mut sheet = Sheet { hints, file, line: 0, readings: Vec::new(), left_out: Vec::new() };
+        let is_known = read(text, &mut sheet)
+            .map_err(|why| plain(&format!("{file}:{}: {why}", sheet.line)))?;
+        if sheet.readings.is_empty() && sheet.left_out.is_empty() {
+            let name = |why: &str| plain(&format!("{file}: {why}"));
+            sheet.left_out.push(emptiness(text, is_known).map(name).map_err(name)?);
+        }
+        let more = sheet.left_out.len().saturating_sub(MOST_NAMED);
+        left_out.extend(sheet.left_out.iter().take(MOST_NAMED).map(|why| plain(why)));
+        left_out.extend(
+            (more > 0).then(|| plain(&format!("{file}: left out: {}", count(more, "more row")))),
+        );
+        readings.extend(
+            sheet.readings.into_iter().map(|reading| (file.as_str(), finish(reading, file, hints))),
+        );
+    }
+    if readings.is_empty() {
+        return Err(format!("there is nothing to import\n{}", left_out.join("\n")));
+    }
+    if !hints.merge {
+        tell_apart(&mut readings);
+    }
+    let mut import = Import { left_out, ..Import::default() };
+    for (_, repeats) in group(readings.into_iter().map(|(_, one)| one), |one| one.case.id()) {
+        let mut case = repeats[0].case.clone();
+        case.effort.repeats = repeats.len() as u32;
+        import.plan.push(case);
+        import.trials.extend((0..).zip(repeats).map(trial));
+    }
+    Ok(import)
+}
+
+/// Says whether any reader knew any line.
+fn read(text: &str, sheet: &mut Sheet) -> Result<bool, String> {
+    let mut readers: [Box<dyn Reader>; 5] = [
+        Box::<ucx::Ucx>::default(),
+        Box::<perftest::Perftest>::default(),
+        Box::<nvbandwidth::Nvbandwidth>::default(),
+        Box::<by_size::BySize>::default(),
+        Box::<fabtests::Fabtests>::default(),
+    ];
+    let lines: Vec<String> = text.lines().map(paste::clean).collect();
+    let mut active = None;
+    for (number, line) in (1..).zip(&lines) {
+        sheet.line = number;
+        active = readers.iter().position(|reader| reader.claims(line)).or(active);
+        active.map_or(Ok(()), |active| readers[active].read(line, sheet))?;
+    }
+    nvbandwidth::read_json(&lines.join("\n"), sheet)?;
+    Ok(active.is_some())
+}
+
+/// Why a file gave no rows. It is no error for a server's, which a pattern may take with the rest.
+fn emptiness(text: &str, is_known: bool) -> Result<&'static str, &'static str> {
+    let is_servers =
+        ["Waiting for connection", "Waiting for client"].iter().any(|w| text.contains(w));
+    match () {
+        () if is_servers => Ok("this is a server's output, which has no results; the client's has"),
+        () if text.trim().is_empty() => Err("the file is empty"),
+        () if text.contains("{\"record\":") || text.contains("mean_ns") => {
+            Err("this is putget's own; name its folder to `putget report`")
+        }
+        () if is_known => Err("it has a tool's heading but no whole row; is it cut off?"),
+        () => Err("no output of ucx_perftest, perftest (ib_*), nvbandwidth, OSU, fi_pingpong, \
+                   fabtests or Mercury was found; a table needs its header lines"),
+    }
+}
+
+/// Adds the user's word, and marks what nobody's word settled.
+fn finish(mut reading: Reading, file: &str, hints: &Hints) -> Reading {
+    if let Some(memory) = hints.memory {
+        reading.case.memory = memory;
+        reading.assumed.retain(|name| *name != "memory");
+    }
+    for name in reading.assumed.clone() {
+        let axes = crate::axes::of(&reading.case);
+        let value = axes.iter().find(|axis| axis.0 == name).map_or("", |axis| &axis.1);
+        let note =
+            format!("the output does not give the {name}, so {value} is assumed; --{name} sets it");
+        reading.told.notes.push(note);
+    }
+    if !reading.assumed.is_empty() {
+        reading.set("assumed", reading.assumed.join("+"));
+    }
+    reading.told.notes.iter_mut().for_each(|note| *note = format!("{file}: {note}"));
+    reading
+}
+
+/// Rows with one id may be of different things, and their median would be of neither. So files
+/// that share a case name their cases, and within a file only rows that are fully known are repeats.
+fn tell_apart(readings: &mut [(&str, Reading)]) {
+    let by_case = group(readings.iter(), |(_, reading)| reading.case.id());
+    let shared = by_case.iter().filter(|(_, same)| same.iter().any(|one| one.0 != same[0].0));
+    let ambiguous: HashSet<&str> = shared.flat_map(|(_, same)| same).map(|one| one.0).collect();
+    let mut seen = HashMap::new();
+    for (file, reading) in readings {
+        if ambiguous.contains(file) {
+            reading.set("file", *file);
+        }
+        let times = seen.entry(reading.case.id()).and_modify(|times| *times += 1).or_insert(1);
+        let is_unsure = reading.assumed.contains(&"op") || reading.case.option("label").is_some();
+        if is_unsure && *times > 1 {
+            reading.set("nth", times);
+        }
+    }
+}
+
+fn trial((repeat, reading): (u32, Reading)) -> Trial {
+    let Reading { case, told, version, iterations, path, devices, outcome, .. } = reading;
+    let facts = SideFacts {
+        library: format!("{} {version}", told.tool).trim().into(),
+        devices,
+        ..Default::default()
+    };
+    if outcome != Outcome::Measured {
+        let reason = format!("{}'s own validation failed ({})", told.tool, told.source);
+        return Trial::unmeasured(&case, repeat, outcome, reason);
+    }
+    let measurement = Measurement {
+        path: path.unwrap_or("unknown".into()),
+        iterations,
+        sides: Sides { initiator: facts, target: SideFacts::default() },
+        imported: Some(told),
+        ..Measurement::default()
+    };
+    Trial::measured(&case, repeat, measurement)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,164 @@
+//! nvbandwidth's matrices, as text and as JSON. Its GB is 10^9 bytes.
+
+use bench_core::case::{Mode, Op};
+use serde_json::Value;
+
+use super::figure::{Figure, is_cut, number};
+use super::sheet::{CUT_OFF, Reader, Reading, Sheet, after, flag};
+
+/// It prints no size. This is its default.
+const DEFAULT_SIZE: u64 = 512 << 20;
+/// Its latency tests follow pointers.
+const POINTER_SIZE: u64 = 8;
+
+#[derive(Default)]
+pub struct Nvbandwidth {
+    version: String,
+    devices: Vec<String>,
+    /// From a pasted command line.
+    size: Option<u64>,
+    test: String,
+    /// The line above a matrix, and its columns' GPUs once they are read.
+    description: String,
+    columns: Vec<usize>,
+}
+
+fn test_name(line: &str) -> Option<&str> {
+    let name = line.strip_prefix("Running ")?.strip_suffix('.')?;
+    (name.ends_with("_ce") || name.ends_with("_sm") || name == "device_local_copy").then_some(name)
+}
+
+impl Reader for Nvbandwidth {
+    fn claims(&self, line: &str) -> bool {
+        line.contains("nvbandwidth") || test_name(line).is_some() || line.contains("GPU(column)")
+    }
+
+    fn read(&mut self, line: &str, sheet: &mut Sheet) -> Result<(), String> {
+        let words: Vec<&str> = line.split_whitespace().collect();
+        let is_cell = |word: &&str| *word == "N/A" || number(word).is_some();
+        if let Some(version) = after(line, "nvbandwidth Version:") {
+            (self.version, self.devices) = (version.into(), Vec::new());
+        } else if let Some((_, flags)) = line.split_once("nvbandwidth") {
+            let size = flag(flags, "--bufferSize").or(flag(flags, "-b"));
+            self.size =
+                size.and_then(|size| size.parse::<u32>().ok()).map(|size| u64::from(size) << 20);
+        } else if let Some((_, name)) =
+            line.strip_prefix("Device ").and_then(|rest| rest.split_once(": "))
+        {
+            self.devices.push(name.into());
+        } else if let Some(name) = test_name(line) {
+            (self.test, self.description) = (name.into(), String::new());
+        } else if line.ends_with("(GB/s)") || line.ends_with("(ns)") {
+            if self.test.is_empty() {
+                return Err(
+                    "this matrix lacks the `Running` line above it, which names its test".into()
+                );
+            }
+            (self.description, self.columns) = (line.into(), Vec::new());
+        } else if line.starts_with("SUM ") {
+            self.description.clear();
+        } else if line.starts_with("Error:") && !self.test.is_empty() {
+            sheet.leave_out(&format!("{} failed: {line}", self.test));
+        } else if self.description.is_empty() || words.is_empty() || !words.iter().all(is_cell) {
+        } else if self.columns.is_empty() {
+            self.columns = words.iter().map_while(|word| word.parse().ok()).collect();
+        } else if words.len() <= self.columns.len()
+            || words[1..].iter().any(|w| *w != "N/A" && is_cut(w))
+        {
+            sheet.leave_out(CUT_OFF);
+        } else if let Ok(row) = words[0].parse() {
+            for (&column, cell) in self.columns.iter().zip(&words[1..]) {
+                self.add(row, column, cell, sheet);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Nvbandwidth {
+    fn add(&self, row: usize, column: usize, cell: &str, sheet: &mut Sheet) {
+        let (test, is_latency) = (self.test.as_str(), self.description.ends_with("(ns)"));
+        let is_half =
+            ["Read1", "Read2", "Write1", "Write2"].iter().any(|w| self.description.contains(w));
+        let Some(figure) =
+            Figure::read(cell, if is_latency { 1.0 } else { 1e9 }).filter(|_| !is_half)
+        else {
+            return;
+        };
+        let mut reading = Reading::new("nvbandwidth", "cuda");
+        let reads = is_latency || test.contains("_read_");
+        reading.case.op = if reads { Op::Get } else { Op::Put };
+        reading.set_memory(&match () {
+            () if test.starts_with("host") => format!("pinned:cuda@{column}"),
+            () if test.contains("_host") => format!("cuda@{column}:pinned"),
+            () if test.contains("all") || !self.description.contains("(row)") => {
+                format!("cuda@{column}")
+            }
+            () if reads => format!("cuda@{column}:cuda@{row}"),
+            () => format!("cuda@{row}:cuda@{column}"),
+        });
+        // Only a total is bidirectional in putget's sense. The other such tests give one direction.
+        reading.case.bidirectional = self.description.contains(" Total ");
+        let is_one_way = test.contains("bidirectional") && !reading.case.bidirectional;
+        if is_latency || is_one_way || test.contains("all") || test.starts_with("multinode") {
+            reading.set("test", test);
+        }
+        if test.ends_with("_sm") {
+            reading.set("engine", "sm");
+        }
+        reading.path = Some(if test.ends_with("_sm") { "kernel" } else { "copy engine" }.into());
+        reading.version = self.version.trim_start_matches('v').into();
+        reading.devices.clone_from(&self.devices);
+        if is_latency {
+            reading.case.size = POINTER_SIZE;
+            return sheet.add(reading, Ok(figure));
+        }
+        reading.set_mode(Mode::Bandwidth, 0);
+        reading.case.size = self.size.or(sheet.hints.size).unwrap_or_else(|| {
+            reading.assumed.push("size");
+            DEFAULT_SIZE
+        });
+        let time = Figure::best([figure.time_for(reading.case.size)]);
+        sheet.add(reading, time);
+    }
+}
+
+/// Reads each of its JSON documents in a text.
+pub fn read_json(text: &str, sheet: &mut Sheet) -> Result<(), String> {
+    for (at, key) in text.match_indices("\"nvbandwidth\"") {
+        let Some(value) = text[at + key.len()..].trim_start().strip_prefix(':') else { continue };
+        sheet.line = 1 + text[..at].matches('\n').count();
+        let document = serde_json::Deserializer::from_str(value).into_iter::<Value>().next();
+        let Some(Ok(document)) = document else {
+            return Err("nvbandwidth's JSON that starts here is cut off or damaged".into());
+        };
+        let string = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+        let device =
+            |name: &Value| string(name).split_once(": ").map_or(string(name), |n| n.1.into());
+        let mut reader = Nvbandwidth {
+            version: document["version"].as_str().unwrap_or_default().into(),
+            devices: list(&document["GPU Device list"]).iter().map(device).collect(),
+            size: document["bufferSize"].as_u64().and_then(|size| size.checked_mul(1 << 20)),
+            ..Nvbandwidth::default()
+        };
+        for test in list(&document["testcases"]) {
+            (reader.test, reader.description) =
+                (string(&test["name"]), string(&test["bandwidth_description"]));
+            if test["status"] == "Error" {
+                sheet.leave_out(&format!("{} failed", reader.test));
+                continue;
+            }
+            // A bidirectional test's three matrices are stacked, and the total is the last.
+            let rows = list(&test["bandwidth_matrix"]);
+            let skipped =
+                if reader.description.contains(" Total ") { rows.len() / 3 * 2 } else { 0 };
+            for (row, cells) in rows[skipped..].iter().enumerate() {
+                for (column, cell) in list(cells).iter().enumerate() {
+                    reader.add(row, column, &string(cell), sheet);
+                }
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,43 @@
+//! Takes off a line what terminals, launchers, logs and mail put on it.
+
+/// The line without colours, quote marks, ranks and time stamps, and with plain spaces.
+pub fn clean(line: &str) -> String {
+    let mut pieces = line.split('\u{1b}');
+    let mut text = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        text += piece.split_once(|c: char| c.is_ascii_alphabetic()).map_or("", |(_, rest)| rest);
+    }
+    let text = text.replace(|c: char| c.is_whitespace() && c != '\t' || c == '\u{feff}', " ");
+    let mut rest = text.trim();
+    while let Some(shorter) = without_prefix(rest) {
+        rest = shorter.trim_start();
+    }
+    rest.into()
+}
+
+fn without_prefix(line: &str) -> Option<&str> {
+    // Open MPI's --tag-output glues its mark to the line.
+    let tagged = line.split_once("<stdout>:").map(|(_, rest)| rest);
+    line.strip_prefix('>').or(tagged).or_else(|| {
+        let (word, rest) = line.split_once([' ', '\t'])?;
+        // Such as srun's `0:`, MPICH's `[0]`, `[12:00:01]` and `2026-01-31T12:00:01.5Z`.
+        let is_numeric = word.chars().all(|c| c.is_ascii_digit() || "[]:.-+TZ".contains(c));
+        let is_date = word.len() == 10 && word.matches('-').count() == 2;
+        (is_numeric && (word.contains([':', '[']) || is_date)).then_some(rest)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decorations_go_and_figures_stay() {
+        for lead in
+            ["", "\t  ", "> > ", "0: ", "[1,0]<stdout>:", "2026-01-31 12:00:01.5 ", "\u{1b}[1;32m"]
+        {
+            assert_eq!(clean(&format!("{lead}8\u{a0}0.25\u{1b}[0m ")), "8 0.25", "{lead}");
+        }
+        assert_eq!(clean("[thread 0] 8 0.25"), "[thread 0] 8 0.25");
+    }
+}

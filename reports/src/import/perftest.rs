@@ -1,0 +1,220 @@
+//! ib_write_bw and its kin, as text and as JSON. Their MB is 2^20 bytes, and their Gb 10^9 bits.
+
+use std::collections::HashMap;
+
+use bench_core::case::{Mode, Op};
+
+use super::figure::{self, Figure, MIB};
+use super::sheet::{CUT_OFF, Reader, Reading, Sheet};
+
+const GIGABIT: f64 = 1e9 / 8.0;
+const OPERATIONS: [(&str, Op); 5] = [
+    ("rdma_write", Op::Put),
+    ("rdma_read", Op::Get),
+    ("send_", Op::Send),
+    ("atomic_fetch_and_add", Op::FetchAdd),
+    ("atomic_cmp_and_swap", Op::CompareSwap),
+];
+/// The columns of each kind of table, by the JSON's names for them.
+const BANDWIDTH: &[&str] = &["msgsize", "n_iterations", "bw_peak", "bw_average", "msgrate"];
+const TIMED_LATENCY: &[&str] = &["msgsize", "n_iterations", "t_avg", "tps_average"];
+const LATENCY: &[&str] = &[
+    "msgsize",
+    "n_iterations",
+    "t_min",
+    "t_max",
+    "t_typical",
+    "t_avg",
+    "t_stdev",
+    "percentile_99",
+    "percentile_99.9",
+];
+const SETTINGS: [&str; 6] =
+    ["device", "number_of_qps", "connection_type", "tx_depth", "link_type", "cuda_device"];
+
+/// By the JSON's names, in small letters.
+type Fields = HashMap<String, String>;
+
+#[derive(Default)]
+pub struct Perftest {
+    /// Such as `rdma_write_bw_test`.
+    title: String,
+    settings: Fields,
+    /// A GPU's buffer was announced, for the next title and for this one.
+    gpu: (bool, bool),
+    columns: &'static [&'static str],
+    /// The bandwidth's, in bytes per second, where a header tells it.
+    unit: Option<f64>,
+    /// The JSON's results so far, while inside them.
+    results: Option<Fields>,
+}
+
+/// The text's words as the JSON spells them.
+fn key(words: &str) -> String {
+    words.replace('"', " ").split_whitespace().collect::<Vec<_>>().join("_").to_lowercase()
+}
+
+fn is_title(line: &str) -> bool {
+    let title = key(line);
+    OPERATIONS.iter().any(|(lead, _)| title.starts_with(lead))
+        && (title.ends_with("bw_test") || title.ends_with("latency_test"))
+}
+
+fn announces_gpu(line: &str) -> bool {
+    line.contains("allocated GPU buffer") || line.starts_with("Picking device No.")
+}
+
+impl Reader for Perftest {
+    fn claims(&self, line: &str) -> bool {
+        let opens = |name| {
+            line.split('{').any(|part| part.contains(':') && key(&part.replace(':', "")) == name)
+        };
+        line.starts_with("#bytes")
+            || announces_gpu(line)
+            || is_title(line)
+            || opens("test_info")
+            || opens("results")
+    }
+
+    fn read(&mut self, line: &str, sheet: &mut Sheet) -> Result<(), String> {
+        if announces_gpu(line) {
+            self.gpu.0 = true;
+        } else if is_title(line) {
+            self.start(key(line));
+        } else if line.starts_with("#bytes") {
+            self.unit = Some(if line.contains("Gb/sec") { GIGABIT } else { MIB });
+            self.columns = match () {
+                () if line.contains("BW average") => BANDWIDTH,
+                () if line.contains("t_typical") && line.contains("t_avg") => LATENCY,
+                () if line.contains("tps average") => TIMED_LATENCY,
+                () => return Err("this perftest header is cut off, or has no average".into()),
+            };
+        } else if let Some(words) = figure::row(line).filter(|_| !self.columns.is_empty()) {
+            if words.get(self.columns.len() - 1).is_none_or(|last| figure::is_cut(last)) {
+                sheet.leave_out(CUT_OFF);
+                return Ok(());
+            }
+            let fields =
+                self.columns.iter().zip(words).map(|(name, word)| (name.to_string(), word.into()));
+            self.add(&fields.collect(), sheet)?;
+        } else {
+            self.read_settings(line);
+            self.read_json(line, sheet)?;
+        }
+        Ok(())
+    }
+}
+
+impl Perftest {
+    fn start(&mut self, title: String) {
+        *self = Self { title, gpu: (false, self.gpu.0), ..Self::default() };
+    }
+
+    /// A line of the text has up to two, with any spacing.
+    fn read_settings(&mut self, line: &str) {
+        let parts: Vec<&str> = line.split(':').collect();
+        for pair in parts.windows(2).filter(|_| !line.contains(',')) {
+            let name = SETTINGS.iter().rfind(|name| key(pair[0]).ends_with(*name));
+            if let Some((name, value)) = name.zip(pair[1].split_whitespace().next()) {
+                self.settings.insert(name.to_string(), value.trim_matches('"').into());
+            }
+        }
+    }
+
+    /// In 4.5 it has no quotes and spare commas, so no JSON parser reads it.
+    fn read_json(&mut self, line: &str, sheet: &mut Sheet) -> Result<(), String> {
+        for part in line.split_inclusive([',', '{', '}']) {
+            let (name, value) = part.split_once(':').unwrap_or_default();
+            let (name, value) = (key(name), value.trim_matches([' ', '\t', '"', ',', '}']));
+            match (name.as_str(), &mut self.results) {
+                ("test_info", _) => self.start(String::new()),
+                ("results", _) => (self.results, self.unit) = (Some(Fields::new()), None),
+                ("test", _) if is_title(value) => self.title = key(value),
+                (_, Some(results)) => drop(results.insert(name, value.into())),
+                (_, None) if SETTINGS.contains(&name.as_str()) && line.contains(',') => {
+                    self.settings.insert(name, value.into());
+                }
+                _ => {}
+            }
+            if let Some(results) = self.results.take_if(|_| part.ends_with('}')) {
+                self.add(&results, sheet)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&self, fields: &Fields, sheet: &mut Sheet) -> Result<(), String> {
+        let whole =
+            |fields: &Fields, name| fields.get(name).and_then(|word| word.parse::<u64>().ok());
+        let figure = |name: &str, unit| Figure::read(fields.get(name)?, unit);
+        let Some(size) = whole(fields, "msgsize") else {
+            sheet.leave_out("the results have no size");
+            return Ok(());
+        };
+        let mut reading = self.reading(sheet);
+        (reading.case.size, reading.iterations) =
+            (size, whole(fields, "n_iterations").unwrap_or(0));
+        if !fields.contains_key("bw_average") {
+            let time = |name| figure(name, 1e3);
+            for (rank, name) in
+                [(50.0, "t_typical"), (99.0, "percentile_99"), (99.9, "percentile_99.9")]
+            {
+                reading.add_percentile(rank, time(name), reading.iterations);
+            }
+            let [min, max] =
+                ["t_min", "t_max"].map(|name| time(name).map(|t| t.value.round() as u64));
+            (reading.told.min_ns, reading.told.max_ns) = (min, max);
+            sheet.add(reading, Figure::best([time("t_avg")]));
+            return Ok(());
+        }
+        let window = whole(&self.settings, "tx_depth").and_then(|depth| depth.try_into().ok());
+        reading.set_mode(Mode::Bandwidth, window.unwrap_or(0));
+        let by_rate = figure("msgrate", 1e6).and_then(|rate| rate.time_for(1));
+        let time = |unit| {
+            Figure::best([by_rate, figure("bw_average", unit).and_then(|b| b.time_for(size))])
+        };
+        let time = match self.unit {
+            Some(unit) => time(unit),
+            None if by_rate.is_some() => time(MIB).or(time(GIGABIT)),
+            None => {
+                let message = "the JSON does not say whether BW_average is in MiB/s or Gbit/s, and has \
+                               no MsgRate to tell by; import the text output";
+                return Err(message.into());
+            }
+        };
+        sheet.add(reading, time);
+        Ok(())
+    }
+
+    /// All that the title and the settings tell.
+    fn reading(&self, sheet: &Sheet) -> Reading {
+        let setting = |name: &str| self.settings.get(name).map(String::as_str);
+        let mut reading = Reading::new("perftest", "verbs");
+        let op =
+            OPERATIONS.iter().find(|(lead, _)| self.title.starts_with(lead)).map(|&(_, op)| op);
+        reading.set_op(op, sheet.hints);
+        reading.case.bidirectional = self.title.contains("bidirectional");
+        if self.title.starts_with("rdma_write_imm") {
+            reading.set("put", "write-imm");
+        }
+        if let Some(qps) = setting("number_of_qps").filter(|&qps| qps != "1") {
+            reading.set("qps", qps);
+        }
+        if let Some(kind) =
+            setting("connection_type").filter(|kind| !kind.eq_ignore_ascii_case("rc"))
+        {
+            reading.set("qp-type", kind.to_lowercase());
+        }
+        if self.gpu.1 || setting("cuda_device").is_some() {
+            reading.set_memory("cuda");
+            let note = "this side used GPU memory; the other is taken to as well, so give --memory if it did not";
+            reading.told.notes.extend(sheet.hints.memory.is_none().then(|| note.into()));
+        }
+        if let Some(device) = setting("device") {
+            reading.set("device", device);
+            reading.devices.push(device.into());
+            reading.path = setting("link_type").map(|link| format!("{device} over {link}"));
+        }
+        reading
+    }
+}

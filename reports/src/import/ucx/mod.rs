@@ -1,0 +1,196 @@
+//! ucx_perftest's tables and CSV. Its MB is 2^20 bytes, and only "overall" covers the whole run.
+
+mod row;
+mod test;
+
+use super::figure::number;
+use super::sheet::{CUT_OFF, Reader, Sheet};
+use bench_core::case::Mode;
+use row::Row;
+use test::Test;
+
+const SEPARATORS: [char; 3] = [',', ';', '\t'];
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Layout {
+    /// The last row of a test starts with `Final:`.
+    #[default]
+    Stages,
+    /// With -f: only the last rows.
+    Finals,
+    /// With -v: this separator, after this many labels.
+    Csv(char, usize),
+}
+
+#[derive(Default)]
+struct Table {
+    test: Test,
+    layout: Layout,
+    /// From the title, which in a batch reads "overhead" whatever the test.
+    titled: Option<Mode>,
+    rank: Option<f64>,
+    /// From the ruler before a batch's test.
+    labels: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Ucx {
+    /// What is known of the next table.
+    coming: Test,
+    table: Table,
+    has_title: bool,
+    /// The labels and the iterations of the row before.
+    previous: Option<(Vec<String>, u64)>,
+    /// The place of the note on a test that has had no last row yet.
+    unfinished: Option<usize>,
+}
+
+fn is_csv_header(line: &str) -> bool {
+    line.to_lowercase().contains("overall_lat")
+}
+
+fn cells(line: &str, separator: char) -> Vec<&str> {
+    let mut is_quoted = false;
+    let cells = line.split(move |c| {
+        is_quoted ^= c == '"';
+        c == separator && !is_quoted
+    });
+    let mut cells: Vec<&str> = cells.map(|cell| cell.trim_matches([' ', '"'])).collect();
+    cells.truncate(cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1));
+    cells
+}
+
+impl Reader for Ucx {
+    fn claims(&self, line: &str) -> bool {
+        let is_boxed = |word| line.starts_with('|') && line.contains(word);
+        ["API:", "Test:", "(usec)", "# iterations"].into_iter().any(is_boxed)
+            || line.starts_with("Final:")
+            || line.contains("ucx_perftest")
+            || is_csv_header(line)
+    }
+
+    fn read(&mut self, line: &str, sheet: &mut Sheet) -> Result<(), String> {
+        if line.contains("ucx_perftest") {
+            self.coming.read_command(line);
+        } else if is_csv_header(line) {
+            self.read_csv_header(line)?;
+        } else if line.starts_with('|') {
+            self.read_box(line);
+        } else if let Some(ruler) = line.strip_prefix('+') {
+            let labels = ruler.split("--").next().unwrap_or_default().trim_end_matches(['-', '+']);
+            if !labels.is_empty() {
+                self.table.labels = labels.split('/').map(String::from).collect();
+                self.unfinished = None;
+            }
+        } else {
+            return self.read_row(line, sheet);
+        }
+        Ok(())
+    }
+}
+
+impl Ucx {
+    fn start_table(&mut self) {
+        let test = std::mem::take(&mut self.coming);
+        *self = Self { table: Table { test, ..Table::default() }, ..Self::default() };
+    }
+
+    fn read_box(&mut self, line: &str) {
+        if line.contains("(usec)") {
+            self.start_table();
+            self.table.titled =
+                Some(if line.contains("latency") { Mode::Latency } else { Mode::Bandwidth });
+            self.has_title = true;
+        } else if line.contains("# iterations") {
+            if !std::mem::take(&mut self.has_title) {
+                self.start_table();
+            }
+            let cells = cells(line, '|');
+            self.table.layout =
+                if cells.contains(&"Test") { Layout::Finals } else { Layout::Stages };
+            self.table.rank =
+                cells.iter().find_map(|cell| number(&cell.strip_suffix("%ile")?.replace(',', ".")));
+        } else {
+            self.coming.read_banner(line);
+        }
+    }
+
+    fn read_csv_header(&mut self, line: &str) -> Result<(), String> {
+        const LAST: [&str; 6] =
+            ["avg_lat", "overall_lat", "avg_bw", "overall_bw", "avg_mr", "overall_mr"];
+        self.start_table();
+        let line = line.to_lowercase();
+        for separator in SEPARATORS {
+            if let [labels @ .., "iterations", percentile, a, b, c, d, e, f] =
+                &cells(&line, separator)[..]
+                && [*a, *b, *c, *d, *e, *f] == LAST
+            {
+                self.table.layout = Layout::Csv(separator, labels.len());
+                self.table.rank = percentile.strip_suffix("_percentile_lat").and_then(number);
+                return Ok(());
+            }
+        }
+        // A sentence that names the column is no header.
+        match line.contains("overall_bw") {
+            true => Err(format!("ucx_perftest's CSV must end in the columns {}", LAST.join(","))),
+            false => Ok(()),
+        }
+    }
+
+    fn read_row(&mut self, line: &str, sheet: &mut Sheet) -> Result<(), String> {
+        let is_figure = |word: &&str| number(&word.replace([',', '.'], "")).is_some();
+        let words: Vec<&str> = line.split_whitespace().collect();
+        let (labels, figures): (Vec<String>, Vec<&str>) = match (self.table.layout, &words[..]) {
+            (_, ["Final:", figures @ ..]) if figures.iter().all(is_figure) => {
+                (self.table.labels.clone(), figures.into())
+            }
+            _ if line.contains("[thread ") => {
+                if self.unfinished.is_none() {
+                    self.unfinished = Some(sheet.left_out.len());
+                    sheet.leave_out("the test has interim rows but no final one");
+                }
+                return Ok(());
+            }
+            (Layout::Finals, [first, rest @ ..])
+                if !rest.is_empty() && rest.iter().all(is_figure) =>
+            {
+                // A label may be a number, so only the count tells.
+                match is_figure(first) && ![4, 8].contains(&rest.len()) {
+                    true => (Vec::new(), words),
+                    false => (first.split('/').map(String::from).collect(), rest.into()),
+                }
+            }
+            (Layout::Csv(separator, labels), _) => match cells(line, separator)
+                .split_at_checked(labels)
+            {
+                Some((labels, figures)) if figures.len() > 1 && figures.iter().all(is_figure) => {
+                    (labels.iter().map(|label| label.to_string()).collect(), figures.into())
+                }
+                _ => return Ok(()),
+            },
+            _ => return Ok(()),
+        };
+        if let Some(note) = self.unfinished.take().filter(|&note| note < sheet.left_out.len()) {
+            sheet.left_out.remove(note);
+        }
+        let row = match Row::read(&figures) {
+            Some(Ok(row)) => row,
+            failure => {
+                sheet.leave_out(failure.and_then(Result::err).unwrap_or(CUT_OFF));
+                return Ok(());
+            }
+        };
+        let reading = row.reading(&self.table, &labels, sheet)?;
+        // Without OpenMP, nothing marks an interim row of the CSV but that a later one counts on.
+        let previous = self.previous.replace((labels.clone(), reading.iterations));
+        if matches!(self.table.layout, Layout::Csv(..))
+            && previous
+                .is_some_and(|(before, count)| before == labels && count < reading.iterations)
+            && sheet.readings.last().is_some_and(|last| last.case == reading.case)
+        {
+            sheet.readings.pop();
+        }
+        sheet.add(reading, Ok(row.time));
+        Ok(())
+    }
+}

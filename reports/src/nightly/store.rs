@@ -1,0 +1,111 @@
+//! A history's folder.
+//!
+//! Each night has a numbered folder under nights/, and counts once its night.json is there. That
+//! file appears whole or not at all and never changes, so a kill at any moment costs only the
+//! night that was running.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use bench_core::{Context, Error, Result};
+use rustix::fs::{FlockOperation, flock};
+use rustix::io::Errno;
+
+use super::history::{FORMAT, History, Night};
+use crate::files::replace;
+
+const NIGHTS: &str = "nights";
+const NIGHT_FILE: &str = "night.json";
+
+/// The right to add to a history, which ends with the process.
+pub struct Store {
+    folder: PathBuf,
+    _lock: File,
+}
+
+/// Relative to the history's folder.
+pub(super) fn night_folder(number: u32) -> String {
+    format!("{NIGHTS}/{number:06}")
+}
+
+/// In order, finished or not.
+fn numbers(folder: &Path) -> Result<Vec<u32>> {
+    let nights = folder.join(NIGHTS);
+    let entries = fs::read_dir(&nights).context(&format!("reading {}", nights.display()))?;
+    let mut numbers: Vec<u32> =
+        entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers.dedup();
+    Ok(numbers)
+}
+
+impl Store {
+    pub fn is_history(folder: &Path) -> bool {
+        folder.join(NIGHTS).is_dir()
+    }
+
+    /// Makes the folder if need be. While another job has it, calls `waiting` and waits.
+    pub fn lock(folder: &Path, waiting: impl FnOnce()) -> Result<Self> {
+        let making = format!("making the history {}", folder.display());
+        fs::create_dir_all(folder.join(NIGHTS)).context(&making)?;
+        let path = folder.join(NIGHTS).join("lock");
+        let lock = File::options().append(true).create(true).open(&path).context(&making)?;
+        let mut locked = flock(&lock, FlockOperation::NonBlockingLockExclusive);
+        if locked == Err(Errno::WOULDBLOCK) {
+            waiting();
+            locked = flock(&lock, FlockOperation::LockExclusive);
+        }
+        locked.map_err(|error| {
+            let path = path.display();
+            Error::failed(format!("locking {path}: {error}; use a file system that has flock"))
+        })?;
+        Ok(Self { folder: folder.into(), _lock: lock })
+    }
+
+    /// The number and the folder of a new night.
+    pub fn begin(&self) -> Result<(u32, PathBuf)> {
+        let number = numbers(&self.folder)?.last().map_or(1, |last| last.saturating_add(1));
+        let folder = self.folder.join(night_folder(number));
+        fs::create_dir(&folder).context(&format!("making {}", folder.display()))?;
+        Ok((number, folder))
+    }
+
+    pub fn commit(&self, number: u32, night: &Night) -> Result<()> {
+        let text = serde_json::to_vec(night).context("encoding the night")?;
+        replace(&self.folder.join(night_folder(number)).join(NIGHT_FILE), &text)
+    }
+
+    /// Needs no lock. A damaged night is left out, and `warn` is told.
+    pub fn read(folder: &Path, mut warn: impl FnMut(String)) -> Result<History> {
+        #[derive(serde::Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+
+        let mut history = History::default();
+        for number in numbers(folder)? {
+            let path = folder.join(night_folder(number)).join(NIGHT_FILE);
+            let bytes = match fs::read(&path) {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
+                result => result.context(&format!("reading {}", path.display()))?,
+            };
+            let text = bench_core::text::decode(&bytes).unwrap_or_default();
+            let damage = match serde_json::from_str::<Night>(&text) {
+                Ok(night) if night.format <= FORMAT => {
+                    history.add(number, night);
+                    continue;
+                }
+                result => result.err().map(|error| error.to_string()).unwrap_or_default(),
+            };
+            let path = path.display();
+            if let Ok(Versioned { format }) = serde_json::from_str(&text)
+                && format > FORMAT
+            {
+                let message = format!("{path} has format {format}, which needs a newer putget");
+                return Err(Error::failed(message));
+            }
+            warn(format!("{path} is damaged, so that night is left out: {damage}"));
+        }
+        Ok(history)
+    }
+}

@@ -1,0 +1,112 @@
+//! The size from which a rendezvous beats an eager send.
+
+use bench_core::case::Op;
+use bench_core::units::format_size;
+
+use super::{Section, Sweep, against_size, case, series_name};
+use crate::axes::group;
+use crate::chart::{Rule, Style};
+use crate::report::{Measured, Report};
+use crate::statistics::{extent, median};
+
+const OPS: [Op; 2] = [Op::Eager, Op::Rendezvous];
+
+/// One chart for each series that has both operations at two sizes or more. Its title is the result.
+pub fn section(report: &Report) -> Option<Section> {
+    let points = report.measured().into_iter().filter(|point| OPS.contains(&case(point).op));
+    let series = |point: &Measured| {
+        format!("{}, {} {}", series_name(report, point, true), case(point).memory, case(point).mode)
+    };
+    let (mut charts, mut cases) = (Vec::new(), [Vec::new(), Vec::new()]);
+    for (name, points) in group(points, series) {
+        let sweep = |look: usize| {
+            let own: Vec<_> = points.iter().copied().filter(|p| case(p).op == OPS[look]).collect();
+            (!own.is_empty()).then(|| Sweep::new(&OPS[look].to_string(), look, own))
+        };
+        let Some((eager, rendezvous)) = sweep(0).zip(sweep(1)) else { continue };
+        let contest = |one: &Measured| {
+            let other =
+                rendezvous.points.iter().find(|other| case(other).size == case(one).size)?;
+            Some(Contest::new(case(one).size, one.0.row.costs(), other.0.row.costs()))
+        };
+        let contests: Vec<Contest> = eager.points.iter().filter_map(contest).collect();
+        if contests.len() < 2 {
+            continue;
+        }
+        let (size, result) = crossing(&contests);
+        let Some(mut chart) = against_size(&format!("{name}: {result}"), &[&eager, &rendezvous])
+        else {
+            continue;
+        };
+        chart.rules.extend(size.map(|size| Rule::Moment { x: size as f64, tip: result }));
+        for (cases, line) in cases.iter_mut().zip(&chart.lines) {
+            cases.extend(&line.cases);
+        }
+        charts.push(chart);
+    }
+    let key = |(look, cases): (usize, _)| {
+        (OPS[look].to_string(), Style { look, ..Style::default() }, cases)
+    };
+    let legend = cases.into_iter().enumerate().map(key).collect();
+    let title = "eager against rendezvous".into();
+    (!charts.is_empty()).then(|| Section { title, legend, charts, more: Vec::new() })
+}
+
+/// The two at one size.
+struct Contest {
+    size: u64,
+    rendezvous_wins: bool,
+    /// No repeat of the loser reaches one of the winner's.
+    is_clear: bool,
+}
+
+impl Contest {
+    fn new(size: u64, eager: Vec<f64>, rendezvous: Vec<f64>) -> Self {
+        let (a, b) = (extent(eager.clone()), extent(rendezvous.clone()));
+        let is_clear = a.1 < b.0 || b.1 < a.0;
+        Self { size, rendezvous_wins: median(rendezvous) < median(eager), is_clear }
+    }
+}
+
+/// The threshold that picks the winner at the most sizes, so that one noisy size does not move it.
+fn crossing(contests: &[Contest]) -> (Option<u64>, String) {
+    let misfits = |threshold: usize| {
+        let (eager, rendezvous) = contests.split_at(threshold);
+        let early = eager.iter().filter(|contest| contest.rendezvous_wins);
+        early.chain(rendezvous.iter().filter(|contest| !contest.rendezvous_wins))
+    };
+    let weight = |contest: &Contest| if contest.is_clear { 3 } else { 1 };
+    let best = (0..=contests.len()).min_by_key(|&at| misfits(at).map(weight).sum::<usize>());
+    let threshold = best.unwrap_or_default();
+    let (size, result) = match contests.get(threshold).map(|contest| contest.size) {
+        None => (None, "eager wins".into()),
+        Some(_) if threshold == 0 => (None, "rendezvous wins".into()),
+        Some(size) => (Some(size), format!("rendezvous wins from {}", format_size(size))),
+    };
+    let caveat = match Vec::from_iter(misfits(threshold).map(|contest| format_size(contest.size))) {
+        sizes if !sizes.is_empty() => format!(", except at {}", sizes.join(", ")),
+        _ if size.is_none() => " at every size".into(),
+        _ if !contests[threshold].is_clear => ", there within the spread".into(),
+        _ => String::new(),
+    };
+    (size, result + &caveat)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Eager costs 2 at sizes 1, 2, 3 and so on.
+    fn result(rendezvous: &[f64]) -> String {
+        let contest = |(size, cost): (u64, &f64)| Contest::new(size, vec![2.0], vec![*cost]);
+        crossing(&(1..).zip(rendezvous).map(contest).collect::<Vec<_>>()).1
+    }
+
+    #[test]
+    fn the_threshold_fits_the_most_sizes() {
+        assert_eq!(result(&[3.0, 3.0, 1.0, 1.0]), "rendezvous wins from 3B");
+        assert_eq!(result(&[3.0, 1.0, 1.0, 3.0, 1.0]), "rendezvous wins from 2B, except at 4B");
+        assert_eq!(result(&[3.0, 3.0]), "eager wins at every size");
+        assert_eq!(result(&[1.0, 1.0]), "rendezvous wins at every size");
+    }
+}

@@ -1,0 +1,143 @@
+//! Which charts a report has: one section for each operation and pair of memory kinds.
+
+pub mod crossover;
+mod lines;
+
+use bench_core::case::{Case, Mode};
+use bench_core::units::{format_bandwidth, format_size};
+
+use crate::axes::{distinct, group, is_window, own_details};
+use crate::chart::{Chart, Dash, Line, Rule, Scale, Style};
+use crate::report::{Measured, Report};
+
+pub struct Section {
+    pub title: String,
+    /// Each series' name, style and cases.
+    pub legend: Vec<(String, Style, Vec<usize>)>,
+    pub charts: Vec<Chart>,
+    /// The charts for the other sizes, which the page folds away.
+    pub more: Vec<Chart>,
+}
+
+/// The cases that differ in size alone, from the smallest.
+struct Sweep<'s> {
+    name: String,
+    style: Style,
+    points: Vec<Measured<'s>>,
+}
+
+impl<'s> Sweep<'s> {
+    fn new(name: &str, look: usize, mut points: Vec<Measured<'s>>) -> Self {
+        points.sort_by_key(|point| case(point).size);
+        let mode = case(&points[0]).mode;
+        let dash = if mode == Mode::Completion { Dash::Dashed } else { Dash::Solid };
+        Self { name: format!("{name}, {mode}"), style: Style { look, dash }, points }
+    }
+
+    fn is_bandwidth(&self) -> bool {
+        case(&self.points[0]).mode == Mode::Bandwidth
+    }
+}
+
+fn case<'s>((item, _): &Measured<'s>) -> &'s Case {
+    item.row.case
+}
+
+/// What tells a series from the others. A window does so only if `by_window`: otherwise a back
+/// end's latency and bandwidth are one series.
+fn series_name(report: &Report, point: &Measured, by_window: bool) -> String {
+    let mut words = vec![case(point).transport.clone()];
+    words.extend(own_details(case(point), &report.common));
+    words.retain(|word| by_window || !is_window(word));
+    point.0.named(&words.join(" "))
+}
+
+pub fn sections(report: &Report) -> Vec<Section> {
+    let measured = report.measured();
+    let all_names = distinct(measured.iter().map(|point| series_name(report, point, false)));
+    let title = |point: &Measured| {
+        let Case { op, memory, .. } = case(point);
+        format!("{op}, {} to {}", memory.source, memory.destination)
+    };
+    let mut sections = Vec::new();
+    for (title, points) in group(measured, title) {
+        let streams = points.iter().filter(|point| case(point).mode == Mode::Bandwidth);
+        let windows = distinct(streams.map(|point| case(point).window));
+        let series = group(points, |point| series_name(report, point, windows.len() > 1));
+        // More lines than looks could not be told apart, so they get further charts.
+        let parts = series.len().div_ceil(Style::LOOKS);
+        for (part, series) in (1..).zip(series.chunks(series.len().div_ceil(parts))) {
+            let title =
+                if parts > 1 { format!("{title} ({part} of {parts})") } else { title.clone() };
+            sections.push(section(title, series, &all_names));
+        }
+    }
+    sections
+}
+
+fn section(title: String, series: &[(String, Vec<Measured>)], all_names: &[String]) -> Section {
+    let (mut legend, mut sweeps) = (Vec::<(String, Style, _)>::new(), Vec::new());
+    for (name, points) in series {
+        // A series keeps its look in every section, unless another has taken that.
+        let usual = all_names.iter().position(|other| other == name).unwrap_or_default();
+        let mut looks = (usual..).map(|look| look % Style::LOOKS);
+        let look = looks.find(|&look| legend.iter().all(|other| other.1.look != look)).unwrap_or(0);
+        let cases = points.iter().map(|(item, _)| item.number).collect();
+        legend.push((name.clone(), Style { look, dash: Dash::Solid }, cases));
+        let modes = group(points.iter().copied(), |point| case(point).mode as u8);
+        sweeps.extend(modes.into_iter().map(|(_, points)| Sweep::new(name, look, points)));
+    }
+    let (streams, singles): (Vec<&Sweep>, Vec<&Sweep>) =
+        sweeps.iter().partition(|s| s.is_bandwidth());
+
+    let mut sizes = distinct(sweeps.iter().flat_map(|sweep| &sweep.points).map(|p| case(p).size));
+    sizes.sort_unstable();
+    let at_each_size = |title, scales, sweeps: &[&Sweep], line: fn(&Sweep, &Measured) -> Line| {
+        let chart = |&size: &u64| {
+            let point = |sweep: &&Sweep| {
+                Some(line(sweep, sweep.points.iter().find(|point| case(point).size == size)?))
+            };
+            let lines = sweeps.iter().filter_map(point).collect();
+            Chart::new(format!("{title} at {}", format_size(size)), scales, lines)
+        };
+        sizes.iter().filter_map(chart).collect::<Vec<_>>()
+    };
+    let (all, moving) =
+        ([&singles[..], &streams].concat(), if streams.is_empty() { &singles } else { &streams });
+    let tails = at_each_size(
+        "Time by percentile",
+        (Scale::Percentile, Scale::Time),
+        &all,
+        lines::percentiles,
+    );
+    let mut timelines = at_each_size(
+        "Throughput over time",
+        (Scale::Elapsed, Scale::Bandwidth),
+        moving,
+        lines::timeline,
+    );
+
+    // Tails matter most for the smallest message, and steadiness for the largest.
+    let mut tails = tails.into_iter();
+    let charts = [
+        against_size("Latency against size", &singles),
+        against_size("Bandwidth against size", &streams),
+        tails.next(),
+        timelines.pop(),
+    ];
+    let charts = charts.into_iter().flatten().collect();
+    Section { title, legend, charts, more: tails.chain(timelines).collect() }
+}
+
+/// The sweeps are all in bandwidth mode, or none is.
+fn against_size(title: &str, sweeps: &[&Sweep]) -> Option<Chart> {
+    let scale = if sweeps.first()?.is_bandwidth() { Scale::Bandwidth } else { Scale::Time };
+    let lines = sweeps.iter().map(|sweep| lines::against_size(sweep)).collect();
+    let mut chart = Chart::new(title.into(), (Scale::Size, scale), lines)?;
+    let points = sweeps.iter().filter(|sweep| sweep.is_bandwidth()).flat_map(|sweep| &sweep.points);
+    let ceilings = points.filter_map(|(_, figures)| figures.trials[0].ceiling).filter(|&y| y > 0.0);
+    for (shown, same) in group(ceilings, |&ceiling| format_bandwidth(ceiling)) {
+        chart.rules.push(Rule::Level { y: same[0], label: format!("link: {shown}") });
+    }
+    Some(chart)
+}

@@ -1,0 +1,112 @@
+//! Runs side by side: what the page and the exports are made from.
+
+use bench_core::host::Facts;
+
+use crate::axes;
+use crate::compare::Comparison;
+use crate::environment;
+use crate::html::frame::Headline;
+use crate::summary::{Figures, Row, Summary};
+use crate::text::{Column, Table};
+
+pub struct Report<'s> {
+    /// Each with its name.
+    pub(crate) runs: Vec<(&'s str, &'s Summary<'s>)>,
+    pub(crate) comparisons: Vec<Comparison<'s>>,
+    pub(crate) items: Vec<Item<'s>>,
+    /// The details that every measured case has.
+    pub(crate) common: Vec<String>,
+}
+
+/// A row of one of the runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Item<'s> {
+    /// Its place among all, by which the page's filters know it.
+    pub number: usize,
+    /// The run's name, if there are several.
+    pub run: Option<&'s str>,
+    pub row: &'s Row<'s>,
+}
+
+pub(crate) type Measured<'s> = (Item<'s>, &'s Figures<'s>);
+
+impl Item<'_> {
+    /// The words, after the run's name if there are several.
+    pub fn named(&self, words: &str) -> String {
+        self.run.map_or(words.into(), |run| format!("{run}: {words}"))
+    }
+}
+
+impl<'s> Report<'s> {
+    pub fn new(runs: Vec<(&'s str, &'s Summary<'s>)>, comparisons: Vec<Comparison<'s>>) -> Self {
+        let rows = runs.iter().flat_map(|&(name, run)| run.rows.iter().map(move |row| (name, row)));
+        let item =
+            |(number, (name, row))| Item { number, run: (runs.len() > 1).then_some(name), row };
+        let items: Vec<Item> = rows.enumerate().map(item).collect();
+        let measured = items.iter().filter(|item| item.row.figures.is_some());
+        let common = axes::common_details(measured.map(|item| item.row.case));
+        Self { runs, comparisons, items, common }
+    }
+
+    pub fn of(summary: &'s Summary<'s>) -> Self {
+        Self::new(vec![(&summary.run.header.name, summary)], Vec::new())
+    }
+
+    pub(crate) fn title(&self) -> String {
+        match self.runs[..] {
+            [(_, only)] => only.run.header.name.clone(),
+            _ => self.runs.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", "),
+        }
+    }
+
+    /// What goes before a statement about one run.
+    pub(crate) fn lead(&self, name: &str) -> String {
+        if self.runs.len() > 1 { format!("{name}: ") } else { String::new() }
+    }
+
+    /// The comparisons' and then the runs', each with the sentences that go under it.
+    pub(crate) fn verdicts(&self) -> Vec<(Headline, Vec<String>)> {
+        let compared = self.comparisons.iter().map(|comparison| {
+            let text = format!("{}: {}", comparison.title(), comparison.tally());
+            (Headline { text, is_good: comparison.is_success() }, comparison.extremes())
+        });
+        let ran = self.runs.iter().map(|(name, summary)| {
+            let (text, header) = (self.lead(name) + &summary.tally(), &summary.run.header);
+            let how =
+                if summary.rows.iter().any(Row::is_imported) { "Imported" } else { "Started" };
+            let when = format!("{how} {} by putget {}.", header.started, header.putget);
+            (Headline { text, is_good: summary.is_success() }, vec![when])
+        });
+        compared.chain(ran).collect()
+    }
+
+    /// The verdicts, for a terminal.
+    pub fn text(&self) -> String {
+        let lines =
+            self.verdicts().into_iter().map(|(headline, _)| crate::text::plain(&headline.text));
+        lines.collect::<Vec<_>>().join("\n")
+    }
+
+    pub(crate) fn measured(&self) -> Vec<Measured<'s>> {
+        self.items.iter().filter_map(|&item| Some((item, item.row.figures.as_ref()?))).collect()
+    }
+
+    /// A row for each of [`Self::measured`].
+    pub(crate) fn figures(&self) -> Table {
+        let measured = self.measured();
+        let runs = measured.iter().map(|(item, _)| item.run.unwrap_or_default().into());
+        let rows: Vec<_> = measured.iter().map(|(item, figures)| (item.row, *figures)).collect();
+        let columns = crate::columns::columns(&rows, &self.common);
+        Table::new([Column::words("run", runs)].into_iter().chain(columns))
+    }
+
+    /// What differs between the runs, and what they all have.
+    pub(crate) fn environments(&self) -> (Table, Facts) {
+        let all: Vec<Facts> =
+            self.runs.iter().map(|(_, run)| environment::of(run, &run.rows)).collect();
+        let named: Vec<_> = self.runs.iter().map(|(name, _)| *name).zip(&all).collect();
+        let mut shared = all.first().cloned().unwrap_or_default();
+        shared.retain(|name, value| all.iter().all(|facts| facts.get(name) == Some(value)));
+        (environment::differences(&named), shared)
+    }
+}

@@ -1,0 +1,119 @@
+//! Estimates and tests on plain numbers.
+
+use std::f64::consts::FRAC_2_PI;
+
+/// The value below which this share of a list lies. The list is not empty.
+pub fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    let place = share * (values.len() - 1) as f64;
+    let weight = place.fract();
+    (1.0 - weight) * values[place as usize] + weight * values[place.ceil() as usize]
+}
+
+pub fn median(values: Vec<f64>) -> f64 {
+    quantile(values, 0.5)
+}
+
+/// The lowest and the highest.
+pub fn extent(values: impl IntoIterator<Item = f64>) -> (f64, f64) {
+    let widen = |(low, high): (f64, f64), value| (low.min(value), high.max(value));
+    values.into_iter().fold((f64::INFINITY, f64::NEG_INFINITY), widen)
+}
+
+/// A normal distribution's deviation, over the median of its distances from the centre.
+const SIGMAS_PER_MEDIAN: f64 = 1.4826;
+
+/// A deviation that outliers do not move. The list is not empty.
+pub fn robust_sigma(values: &[f64]) -> f64 {
+    let centre = median(values.to_vec());
+    SIGMAS_PER_MEDIAN * median(values.iter().map(|value| (value - centre).abs()).collect())
+}
+
+/// A deviation from the steps between neighbours, so that neither outliers nor a change of level
+/// nor a drift move it.
+pub fn jitter(values: &[f64]) -> f64 {
+    let steps: Vec<f64> = values.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
+    if steps.is_empty() { 0.0 } else { SIGMAS_PER_MEDIAN * median(steps) / 2f64.sqrt() }
+}
+
+/// The chance that Student's t exceeds `t`. Whole degrees of freedom make it a finite series.
+pub fn t_tail(t: f64, freedom: usize) -> f64 {
+    let angle = (t / (freedom as f64).sqrt()).atan();
+    let (sine, cosine) = angle.sin_cos();
+    let is_odd = freedom % 2 == 1;
+    let (mut term, mut sum) = (if is_odd { cosine } else { 1.0 }, 0.0);
+    for power in (freedom % 2..freedom - 1).step_by(2) {
+        sum += term;
+        term *= cosine * cosine * (power + 1) as f64 / (power + 2) as f64;
+    }
+    let within = if is_odd { FRAC_2_PI * (angle + sine * sum) } else { sine * sum };
+    ((1.0 - within) / 2.0).clamp(0.0, 1.0)
+}
+
+/// The t that is exceeded with this chance, which is below a half.
+pub fn t_beyond(chance: f64, freedom: usize) -> f64 {
+    let (mut low, mut high) = (0.0, 1e4);
+    for _ in 0..50 {
+        let middle = (low + high) / 2.0;
+        *(if t_tail(middle, freedom) > chance { &mut low } else { &mut high }) = middle;
+    }
+    high
+}
+
+/// Which p-values are significant by Holm's method: the chance of any wrong one is at most `risk`.
+pub fn holm(p_values: &[f64], risk: f64) -> Vec<bool> {
+    let mut order: Vec<usize> = (0..p_values.len()).collect();
+    order.sort_by(|&a, &b| p_values[a].total_cmp(&p_values[b]));
+    let mut significant = vec![false; order.len()];
+    for (rank, &index) in order.iter().enumerate() {
+        if p_values[index] * (order.len() - rank) as f64 > risk {
+            break;
+        }
+        significant[index] = true;
+    }
+    significant
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn t_matches_the_tables() {
+        for (freedom, t) in [(1, 12.706), (2, 4.303), (3, 3.182), (4, 2.776), (29, 2.045)] {
+            assert!((t_beyond(0.025, freedom) - t).abs() < 1e-3, "{freedom}");
+            assert!((t_tail(-t, freedom) - 0.975).abs() < 1e-4, "{freedom}");
+        }
+    }
+
+    #[test]
+    fn holm_stops_at_the_first_miss() {
+        assert_eq!(holm(&[0.04, 0.01, 0.03, 0.005], 0.05), [false, true, false, true]);
+        assert_eq!(holm(&[0.05, 0.025], 0.05), [true, true]);
+    }
+
+    #[test]
+    fn a_step_is_no_jitter() {
+        assert_eq!(jitter(&[1.0, 1.0, 1.0, 9.0, 9.0, 9.0]), 0.0);
+        assert_eq!(robust_sigma(&[1.0, 2.0, 3.0, 4.0, 1e9]), SIGMAS_PER_MEDIAN);
+    }
+
+    proptest! {
+        #![proptest_config(crate::tests::seeded())]
+
+        #[test]
+        fn quantiles_are_ordered(values in vec(0.0..1e9, 1..30), share in 0.0..0.5) {
+            let (low, high) = extent(values.clone());
+            let [early, middle] = [share, 0.5].map(|share| quantile(values.clone(), share));
+            prop_assert!([low - 1e-6, early, middle + 1e-6, high + 2e-6].is_sorted());
+        }
+
+        #[test]
+        fn the_tail_inverts(chance in 1e-4..0.49, freedom in 1..200usize) {
+            prop_assert!((t_tail(t_beyond(chance, freedom), freedom) - chance).abs() < 1e-9);
+        }
+    }
+}

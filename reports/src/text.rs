@@ -1,0 +1,123 @@
+//! Users' text as text, and tables of it, in each kind of output.
+
+use comfy_table::{CellAlignment, presets};
+use maud::{Markup, html};
+
+/// What libraries print must not steer a terminal, and XML cannot hold it at all.
+pub fn plain(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), " ")
+}
+
+/// For the inside of a line or a cell.
+pub fn markdown(text: &str) -> String {
+    let escape = |c| r"\`*_[]<>&|~#$".contains(c).then_some('\\').into_iter().chain([c]);
+    plain(text).chars().flat_map(escape).collect()
+}
+
+/// A list in Markdown. An item that starts like a list would become one, so its marks are escaped.
+pub fn bullets(items: &[String]) -> String {
+    let item = |text: &String| {
+        let text = markdown(text.trim_start());
+        let (digits, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(0));
+        let escape = if rest.starts_with(['-', '+', '.', ')']) { "\\" } else { "" };
+        format!("- {digits}{escape}{rest}")
+    };
+    items.iter().map(item).collect::<Vec<_>>().join("\n")
+}
+
+/// Such as `1 case` or `2 cases`.
+pub fn count(number: usize, thing: &str) -> String {
+    format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Such as `2 worse, 54 same`, in the things' order.
+pub fn tally<T: Ord + std::fmt::Display>(things: impl Iterator<Item = T>) -> String {
+    let mut things: Vec<T> = things.collect();
+    things.sort_unstable();
+    let parts = things.chunk_by(T::eq).map(|same| format!("{} {}", same.len(), same[0]));
+    parts.collect::<Vec<_>>().join(", ")
+}
+
+/// What the page's filters know an element by: the numbers of the cases that it shows.
+pub fn numbers(cases: impl IntoIterator<Item = usize>) -> String {
+    cases.into_iter().map(|case| case.to_string()).collect::<Vec<_>>().join(" ")
+}
+
+pub struct Column {
+    title: String,
+    is_number: bool,
+    cells: Vec<String>,
+}
+
+impl Column {
+    pub fn words(title: &str, cells: impl IntoIterator<Item = String>) -> Self {
+        Self { title: title.into(), is_number: false, cells: cells.into_iter().collect() }
+    }
+
+    pub fn figures(title: &str, cells: impl IntoIterator<Item = String>) -> Self {
+        Self { is_number: true, ..Self::words(title, cells) }
+    }
+}
+
+pub struct Table(Vec<Column>);
+
+impl Table {
+    /// A column with nothing in it is left out.
+    pub fn new(columns: impl IntoIterator<Item = Column>) -> Self {
+        let is_used = |column: &Column| column.cells.iter().any(|cell| !cell.is_empty());
+        Self(columns.into_iter().filter(is_used).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn rows(&self) -> std::ops::Range<usize> {
+        0..self.0.first().map_or(0, |column| column.cells.len())
+    }
+
+    pub fn terminal(&self) -> String {
+        let mut table = comfy_table::Table::new();
+        table.load_style(presets::NOTHING).set_header(self.0.iter().map(|c| plain(&c.title)));
+        for row in self.rows() {
+            table.add_row(self.0.iter().map(|column| plain(&column.cells[row])));
+        }
+        for (column, shown) in self.0.iter().zip(table.column_iter_mut()) {
+            let side = if column.is_number { CellAlignment::Right } else { CellAlignment::Left };
+            shown.set_padding((0, 2)).set_cell_alignment(side);
+        }
+        table.trim_fmt()
+    }
+
+    pub fn markdown(&self) -> String {
+        if self.is_empty() {
+            return String::new();
+        }
+        let line = |cell: &dyn Fn(&Column) -> String| {
+            format!("| {} |", self.0.iter().map(cell).collect::<Vec<_>>().join(" | "))
+        };
+        let mut lines = vec![
+            line(&|column| markdown(&column.title)),
+            line(&|column| if column.is_number { "--:" } else { "---" }.into()),
+        ];
+        lines.extend(self.rows().map(|row| line(&|column| markdown(&column.cells[row]))));
+        lines.join("\n")
+    }
+
+    /// `about` gives a row's class, and its cases if the filters apply to it.
+    pub fn html(&self, about: impl Fn(usize) -> (Option<&'static str>, Option<String>)) -> Markup {
+        html! {
+            div.wide { table {
+                thead { tr {
+                    @for column in &self.0 { th.number[column.is_number] { (column.title) } }
+                } }
+                tbody { @for row in self.rows() {
+                    @let (class, cases) = about(row);
+                    tr class=[class] data-cases=[cases] { @for column in &self.0 {
+                        td class=[column.is_number.then_some("number")] { (column.cells[row]) }
+                    } }
+                } }
+            } }
+        }
+    }
+}

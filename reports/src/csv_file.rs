@@ -83,7 +83,7 @@ fn typical(figures: &Figures, get: impl Fn(&Measurement) -> f64) -> f64 {
 }
 
 /// A spreadsheet would run a cell that starts like a formula. No number here starts so.
-fn as_text(cell: String) -> String {
+pub(crate) fn as_text(cell: String) -> String {
     if cell.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r']) {
         format!("'{cell}")
     } else {

@@ -85,8 +85,9 @@ impl<'s> Comparison<'s> {
         let factor = 1.0 + threshold;
         let bases: HashMap<&String, &Row> =
             base.rows.iter().rev().map(|(key, row)| (key, *row)).collect();
-        let pair =
-            |(key, row): &(String, _)| Some(Pair::new(key.clone(), bases.get(key)?, row, factor));
+        let pair = |(key, row): &(String, &'s Row)| {
+            Some(Pair::new(key.clone(), bases.get(key)?, row, factor))
+        };
         let mut pairs: Vec<Pair> = new.rows.iter().filter_map(pair).collect();
         if pairs.is_empty() {
             let [base, new] = [base, new].map(|Entry { name, rows, .. }| match rows.first() {

@@ -1,6 +1,6 @@
 //! `putget serve`
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -46,10 +46,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let token = arguments.token_file.as_deref().map(Token::read).transpose().map_err(BadInput)?;
     let addresses: Vec<SocketAddr> = match (&arguments.listen, &token) {
         (Some(text), _) => peer::resolve("--listen", text)?,
-        // The first takes both families, and the second is for a host without IPv6.
-        (None, Some(_)) => {
-            vec![(Ipv6Addr::UNSPECIFIED, PORT).into(), (Ipv4Addr::UNSPECIFIED, PORT).into()]
-        }
+        (None, Some(_)) => remote::everywhere(PORT).into(),
         (None, None) => vec![(Ipv4Addr::LOCALHOST, PORT).into()],
     };
     if token.is_none() && addresses.iter().any(|address| !address.ip().to_canonical().is_loopback())

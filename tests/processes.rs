@@ -45,7 +45,7 @@ fn a_killed_worker_leaves_no_segment() {
     }
 }
 
-fn children(process: u32) -> Vec<u32> {
+pub fn children(process: u32) -> Vec<u32> {
     let parent_of = |id: u32| {
         let stat = bench_core::host::read(format!("/proc/{id}/stat"))?;
         stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse::<u32>().ok()
@@ -58,13 +58,13 @@ fn children(process: u32) -> Vec<u32> {
     children
 }
 
-fn is_running(process: u32) -> bool {
+pub fn is_running(process: u32) -> bool {
     bench_core::host::read(format!("/proc/{process}/stat"))
         .is_some_and(|stat| !stat.contains(") Z"))
 }
 
 #[track_caller]
-fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+pub fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + Duration::from_secs(30);
     loop {
         if let Some(value) = attempt() {
@@ -75,9 +75,16 @@ fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-fn signal(process: u32, signal: Signal) {
+pub fn signal(process: u32, signal: Signal) {
     kill_process(Pid::from_raw(process as i32).unwrap(), signal).unwrap();
 }
+
+/// The second is endless.
+pub const THREE_CASES: &str = "\
+    [defaults]\ntransport = 'shm'\nmode = 'latency'\nrepeats = 1\ntimeout = '1s'\n\
+    [[test]]\nsize = 1\niterations = 9\n\
+    [[test]]\nsize = 2\nduration = '1h'\n\
+    [[test]]\nsize = 3\niterations = 9\n";
 
 /// A run that has measured one case and is in the middle of an endless one, with a third to come.
 struct Underway {
@@ -88,11 +95,7 @@ struct Underway {
 }
 
 fn underway() -> Underway {
-    let scenario = "[defaults]\ntransport = 'shm'\nmode = 'latency'\nrepeats = 1\ntimeout = '1s'\n\
-                    [[test]]\nsize = 1\niterations = 9\n\
-                    [[test]]\nsize = 2\nduration = '1h'\n\
-                    [[test]]\nsize = 3\niterations = 9\n";
-    let mut putget = putget("run three.toml").with_file("three.toml", scenario);
+    let mut putget = putget("run three.toml").with_file("three.toml", THREE_CASES);
     let supervisor = putget.command.process_group(0).spawn().unwrap();
     eventually(|| bench_core::journal::read(&putget.folder.path().join("out")).ok()?.trials.pop());
     let agents = children(supervisor.id());

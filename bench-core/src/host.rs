@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::net::IpAddr;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -84,6 +85,29 @@ pub(crate) fn boot_id() -> String {
 pub(crate) fn namespaces() -> String {
     let link = |kind| fs::read_link(format!("/proc/self/ns/{kind}")).unwrap_or_default();
     ["net", "pid"].map(|kind| link(kind).display().to_string()).concat()
+}
+
+/// The name of the network interface that has this address, if it is one of this host's.
+pub fn interface_of(address: IpAddr) -> Option<String> {
+    let mut interfaces = if_addrs::get_if_addrs().ok()?.into_iter();
+    interfaces.find(|interface| interface.ip() == address).map(|interface| interface.name)
+}
+
+/// Bytes per second that an interface carries in one direction. A virtual one's speed means nothing.
+pub fn port_speed(interface: &str) -> Option<f64> {
+    let folder = Path::new("/sys/class/net").join(interface);
+    let megabits: u32 = read(folder.join("speed"))?.parse().ok()?;
+    (megabits > 0 && folder.join("device").exists()).then(|| f64::from(megabits) * 1e6 / 8.0)
+}
+
+/// What a PCIe link carries in one direction after line coding.
+pub fn pcie_bytes_per_s(gigatransfers: f64, lanes: u8) -> f64 {
+    let coding = match gigatransfers {
+        ..8.0 => 8.0 / 10.0,
+        ..64.0 => 128.0 / 130.0,
+        _ => 242.0 / 256.0,
+    };
+    gigatransfers * 1e9 * coding * f64::from(lanes) / 8.0
 }
 
 /// Reads the kernel's notation, `0-3,8`.

@@ -18,6 +18,7 @@ pub mod finding;
 pub mod histogram;
 pub mod host;
 pub mod imported;
+pub mod job;
 pub mod journal;
 pub mod layout;
 pub mod link;

@@ -124,6 +124,16 @@ pub trait Link: Send + 'static {
         Ok(())
     }
 
+    /// Called after a batch, off the clock, when nothing of this side's is in flight.
+    fn leave(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// How long a device has worked for this link so far, by its own clock, if the case asks for that.
+    fn device_ns(&self) -> Option<u64> {
+        None
+    }
+
     /// Called on both sides when nothing is in flight, for teardown that needs the other side.
     fn close(&mut self, _peer: &mut Peer) -> Result<()> {
         Ok(())

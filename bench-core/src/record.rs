@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
 use crate::case::Case;
-use crate::cluster::Rank;
+use crate::cluster::{Rank, Traffic};
 use crate::finding::Finding;
 use crate::histogram::Encoded;
 use crate::host::Host;
@@ -97,12 +97,15 @@ pub struct Trial {
     /// The last lines that each worker printed during the trial.
     #[serde(default)]
     pub log: Sides<Vec<String>>,
+    /// With a pattern, whatever the outcome.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<Traffic>,
 }
 
 impl Trial {
     pub fn unmeasured(case: &Case, repeat: u32, outcome: Outcome, reason: String) -> Self {
         let (case, reason, log) = (case.id(), Some(reason), Sides::default());
-        Self { case, repeat, outcome, reason, measurement: None, log }
+        Self { case, repeat, outcome, reason, measurement: None, log, traffic: None }
     }
 
     pub fn measured(case: &Case, repeat: u32, measurement: Measurement) -> Self {
@@ -121,6 +124,9 @@ pub struct Measurement {
     pub operations: u64,
     /// With a pattern, this and the counts are sums over the pairs, so they give a mean pair's figures.
     pub elapsed_ns: u64,
+    /// How long devices worked in the timed batches by their own clocks, over all threads and sides.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device_ns: Option<u64>,
     pub histogram: Option<Encoded>,
     /// One operation in this many is in the histogram.
     pub sample_every: u64,

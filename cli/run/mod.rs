@@ -1,6 +1,7 @@
 //! `putget run`
 
 pub mod peer;
+mod ranks;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,6 +10,7 @@ use bench_core::journal::Journal;
 
 use crate::cases::Selection;
 use crate::{BadInput, FAILED, folder, measure, output};
+use ranks::Role;
 
 /// Measure and verify cases, print a table, and write results.jsonl, results.csv and report.html
 #[derive(clap::Args)]
@@ -20,6 +22,8 @@ Examples:
   putget run --transport cuda --memory pinned:cuda --option engine=copy --option engine=sm
   putget run --transport ucx --op get --memory cuda --env UCX_CUDA_IPC_ENABLE_GET_ZCOPY=on
   putget run --transport ucx --option library=old/libucp.so.0 --option library=new/libucp.so.0
+  putget run --peer node2 --token-file token --transport ucx,verbs
+  mpirun -n 8 putget run --transport ucx --pattern all-pairs --mode bandwidth --size 1MiB
 
 A case flag overrides the same key in every test of the scenarios.")]
 pub struct Arguments {
@@ -30,13 +34,22 @@ pub struct Arguments {
     selection: Selection,
     #[command(flatten)]
     peer: peer::Peer,
+    #[command(flatten)]
+    ranks: ranks::Ranks,
 }
 
 pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    // The ranks meet first, so that the others leave at once if the plan has a mistake.
+    let leader = match arguments.ranks.role(&arguments.peer)? {
+        Role::Alone => None,
+        Role::Leader(supervisor) => Some(*supervisor),
+        Role::Done => return Ok(ExitCode::SUCCESS),
+    };
     let mut plan = arguments.selection.plan()?;
-    arguments.peer.adapt(&mut plan.cases);
     // A server that cannot be reached leaves no folder that would stand in the way of a second try.
-    let mut supervisor = arguments.peer.supervisor()?;
+    let mut supervisor = leader.map_or_else(|| arguments.peer.supervisor(), Ok)?;
+    arguments.peer.adapt(&mut plan.cases);
+    ranks::adapt(&mut plan.cases, &supervisor);
     let header = measure::header(plan);
     let folder = match arguments.out {
         Some(folder) => folder::chosen(folder),
@@ -46,14 +59,16 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Journal::create(&folder, header).map_err(|error| BadInput(error.to_string()))?;
 
     let ran = measure::run(&mut supervisor, &mut journal);
-    let was_interrupted = supervisor.is_interrupted();
+    let (was_interrupted, losses) = (supervisor.is_interrupted(), supervisor.losses());
     drop(supervisor);
 
     // What was measured is shown even if the run broke off.
     let reported = folder::report(journal.run(), &folder);
     ran?;
+    losses.iter().for_each(|loss| output::note(format_args!("putget: {loss}")));
     if was_interrupted {
         output::note("putget: interrupted; the results so far are kept");
     }
-    Ok(if reported? && !was_interrupted { ExitCode::SUCCESS } else { ExitCode::from(FAILED) })
+    let is_whole = !was_interrupted && losses.is_empty();
+    Ok(if reported? && is_whole { ExitCode::SUCCESS } else { ExitCode::from(FAILED) })
 }

@@ -27,6 +27,10 @@ pub struct Peer {
 }
 
 impl Peer {
+    pub fn is_given(&self) -> bool {
+        self.peer.is_some()
+    }
+
     pub fn token(&self) -> Result<Option<Token>, BadInput> {
         self.token_file.as_deref().map(Token::read).transpose().map_err(BadInput)
     }

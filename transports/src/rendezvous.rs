@@ -233,6 +233,14 @@ impl<L: Link> Link for Rendezvous<L> {
         self.link.enter()
     }
 
+    fn leave(&mut self) -> Result<()> {
+        self.link.leave()
+    }
+
+    fn device_ns(&self) -> Option<u64> {
+        self.link.device_ns()
+    }
+
     fn facts(&self) -> Facts {
         self.link.facts()
     }

@@ -86,6 +86,8 @@ pub struct Lane<L: Link> {
     batches: u64,
     signals_taken: [u64; Signal::COUNT],
     timing: bool,
+    /// The link's device time before the first timed batch.
+    untimed_device_ns: u64,
 }
 
 fn outbound_work(case: &Case, at: usize) -> Work {
@@ -150,6 +152,7 @@ impl<L: Link> Lane<L> {
             batches: 0,
             signals_taken: [0; Signal::COUNT],
             timing: false,
+            untimed_device_ns: 0,
         })
     }
 
@@ -389,11 +392,13 @@ impl<L: Link> Drive for Lane<L> {
     fn run(&mut self, batch: &Batch, watch: &mut Watch) -> Result<Lap> {
         if batch.timed && !std::mem::replace(&mut self.timing, true) {
             self.ledger.histogram.reset();
+            self.untimed_device_ns = self.link.device_ns().unwrap_or_default();
         }
         self.link.enter()?;
         let before = allocations::on_this_thread();
         let lap = self.run_batch(batch, watch)?;
         let allocated = allocations::on_this_thread() - before;
+        self.link.leave()?;
         if batch.timed && allocated > 0 {
             return Err(Error::failed(format!("the timed loop allocated {allocated} times")));
         }
@@ -418,6 +423,10 @@ impl<L: Link> Drive for Lane<L> {
 
     fn path(&mut self, peer: &mut Peer) -> Result<String> {
         self.link.path(peer)
+    }
+
+    fn device_ns(&self) -> Option<u64> {
+        self.link.device_ns().map(|total| total.saturating_sub(self.untimed_device_ns))
     }
 
     fn facts(&self) -> Facts {

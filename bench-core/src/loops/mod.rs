@@ -53,6 +53,8 @@ pub(crate) trait Drive: Send {
     /// The event that ends the histogram's times.
     fn completion(&self) -> Completion;
     fn path(&mut self, peer: &mut Peer) -> Result<String>;
+    /// In the timed batches.
+    fn device_ns(&self) -> Option<u64>;
     fn facts(&self) -> Facts;
     fn wire(&self) -> Option<f64>;
     fn close(&mut self, peer: &mut Peer) -> Result<()>;

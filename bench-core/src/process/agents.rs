@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::agent::Duty;
 use super::channel::{is_hang_up, wait_readable};
 use super::child::{self, Child};
-use super::messages::{FromAgent, Hello, ToAgent};
+use super::messages::{FromAgent, Hello, News, ToAgent};
 use super::{Channel, keeper};
 use crate::cluster::Rank;
 use crate::remote::{Call, Line};
@@ -23,11 +23,13 @@ pub const AGENT_WAIT: Duration = keeper::EXIT_WAIT.saturating_mul(3);
 pub const GRACE: Duration = Duration::from_secs(2);
 
 /// Where a rank's agent is.
-pub enum Origin {
+pub(crate) enum Origin {
     /// It is a child, and is started again when it is lost.
     Here,
     /// It is at the end of this line. If that breaks, the call makes another.
     Far(Line, Option<Call>),
+    /// It never came.
+    Missing(String),
 }
 
 enum State {
@@ -49,6 +51,8 @@ struct Agent {
     is_child: bool,
     call: Option<Call>,
     hello: Hello,
+    /// It has said that it is stopping a worker, and may be silent until then.
+    occupied_until: Instant,
 }
 
 pub enum Heard {
@@ -68,9 +72,16 @@ impl Agents {
             let (state, call) = match origin {
                 Origin::Here => (spawn()?, None),
                 Origin::Far(line, call) => (State::Far(line), call),
+                Origin::Missing(how) => (State::Lost(Loss { how, is_silence: false }), None),
             };
             let is_child = matches!(state, State::Child(_));
-            Ok(Agent { state, is_child, call, hello: Hello::default() })
+            Ok(Agent {
+                state,
+                is_child,
+                call,
+                hello: Hello::default(),
+                occupied_until: Instant::now(),
+            })
         };
         let agents = origins.into_iter().map(start).collect::<Result<_>>()?;
         let mut agents = Self { agents, unread: VecDeque::new(), interrupted };
@@ -92,6 +103,11 @@ impl Agents {
 
     pub fn is_child(&self, rank: Rank) -> bool {
         self.agents[rank as usize].is_child
+    }
+
+    /// Whether its silence has a reason: a worker can take seconds to die.
+    pub fn is_occupied(&self, rank: Rank) -> bool {
+        Instant::now() < self.agents[rank as usize].occupied_until
     }
 
     pub fn loss(&self, rank: Rank) -> Option<&Loss> {
@@ -210,8 +226,18 @@ impl Agents {
     fn read(&mut self, rank: Rank) {
         // An agent that never stops talking must not keep the supervisor from its deadlines.
         for _ in 0..64 {
-            match self.agents[rank as usize].channel().map(Channel::try_receive) {
-                Some(Ok(Some(message))) => self.unread.push_back((rank, Heard::Message(message))),
+            let agent = &mut self.agents[rank as usize];
+            match agent.channel().map(Channel::try_receive) {
+                Some(Ok(Some(message))) => {
+                    if let FromAgent::Worker(_, news @ (News::Stopping | News::Stopped(_))) =
+                        &message
+                    {
+                        let wait =
+                            if matches!(news, News::Stopping) { AGENT_WAIT } else { GRACE / 2 };
+                        agent.occupied_until = Instant::now() + wait;
+                    }
+                    self.unread.push_back((rank, Heard::Message(message)));
+                }
                 Some(Err(error)) => self.lose(rank, &error),
                 Some(Ok(None)) | None => break,
             }

@@ -19,6 +19,8 @@ use crate::Side;
 pub enum Phase {
     #[strum(to_string = "starting")]
     Starting,
+    #[strum(to_string = "meeting the other side")]
+    Meeting,
     #[strum(to_string = "loading the library")]
     Loading,
     #[strum(to_string = "allocating")]

@@ -71,7 +71,10 @@ impl Supervisor {
     /// For each rank on another host that is gone, a sentence that says how.
     pub fn losses(&self) -> Vec<String> {
         let far = self.agents.ranks().filter(|&rank| !self.agents.is_child(rank));
-        far.filter_map(|rank| Some(format!("rank {rank} {}", self.agents.loss(rank)?.how)))
+        let name = |rank| {
+            if self.ranks().len() > 2 { format!("rank {rank}") } else { "the target".into() }
+        };
+        far.filter_map(|rank| Some(format!("{} {}", name(rank), self.agents.loss(rank)?.how)))
             .collect()
     }
 

@@ -67,6 +67,7 @@ impl Tally {
         merged.iterations += iterations;
         merged.operations += operations;
         merged.elapsed_ns += elapsed_ns;
+        merged.device_ns = merged.device_ns.zip(pair.device_ns).map(|(sum, own)| sum + own);
         merged.sample_every = merged.sample_every.max(pair.sample_every);
         merged.ceiling = merged.ceiling.filter(|_| merged.ceiling == pair.ceiling);
         Ok(())
@@ -105,7 +106,15 @@ impl Tally {
             }
         };
         let log = self.log.map(|(_, log)| log).unwrap_or_default();
-        Ok(Trial { case: case.id(), repeat, outcome, reason, measurement, log })
+        Ok(Trial {
+            case: case.id(),
+            repeat,
+            outcome,
+            reason,
+            measurement,
+            log,
+            traffic: Some(traffic),
+        })
     }
 }
 

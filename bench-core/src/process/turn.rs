@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::agents::{AGENT_WAIT, Agents, GRACE, Heard, Loss};
+use super::agents::{Agents, GRACE, Heard, Loss};
 use super::messages::{
     FromAgent, Launch, Manner, Meeting, News, Observation, Order, Question, Report, Seat, ToAgent,
 };
@@ -33,15 +33,9 @@ enum Stage {
     Running,
     /// It waits for the other tasks, so that their clocks start together.
     Ready,
-    Stopping(Sides<Stop>),
+    /// With the sides whose agents have yet to answer.
+    Stopping(Sides<bool>),
     Over,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Stop {
-    Asked,
-    Acknowledged,
-    Done,
 }
 
 impl Task {
@@ -92,8 +86,7 @@ impl Task {
     }
 
     fn hear(&mut self, agents: &mut Agents, side: Side, news: News, observe: &mut Observer) {
-        match (news, &mut self.stage) {
-            (News::Stopping, Stage::Stopping(stops)) => stops[side] = Stop::Acknowledged,
+        match (news, self.stage) {
             (News::Stopped(last), Stage::Stopping(_)) => {
                 let remains = &mut self.evidence.remains[side];
                 (remains.death, remains.phases) = (last.death, last.phases);
@@ -167,7 +160,7 @@ impl Task {
         if matches!(self.stage, Stage::Stopping(_) | Stage::Over) {
             return;
         }
-        self.stage = Stage::Stopping(Sides::from_fn(|_| Stop::Asked));
+        self.stage = Stage::Stopping(Sides::from_fn(|_| true));
         self.deadline = Instant::now() + self.timeout.clamp(GRACE, 2 * GRACE);
         for side in Side::BOTH {
             match self.ends[side].filter(|&(rank, _)| agents.loss(rank).is_none()) {
@@ -178,9 +171,9 @@ impl Task {
     }
 
     fn stopped(&mut self, side: Side) {
-        if let Stage::Stopping(stops) = &mut self.stage {
-            stops[side] = Stop::Done;
-            if stops[side.other()] == Stop::Done {
+        if let Stage::Stopping(awaited) = &mut self.stage {
+            awaited[side] = false;
+            if !awaited[side.other()] {
                 self.stage = Stage::Over;
             }
         }
@@ -198,16 +191,14 @@ impl Task {
     }
 
     fn expire(&mut self, agents: &mut Agents) {
-        let Stage::Stopping(stops) = &mut self.stage else { return self.stop(agents) };
-        for side in Side::BOTH {
-            match (stops[side], self.ends[side]) {
-                (Stop::Asked, Some((rank, _))) => agents.give_up(rank),
-                // The agent is there, and its worker gets one longer wait.
-                (Stop::Acknowledged, _) => stops[side] = Stop::Asked,
-                _ => {}
+        let Stage::Stopping(awaited) = self.stage else { return self.stop(agents) };
+        let late = Side::BOTH.into_iter().filter(|&side| awaited[side]);
+        for (rank, _) in late.filter_map(|side| self.ends[side]) {
+            if !agents.is_occupied(rank) {
+                agents.give_up(rank);
             }
         }
-        self.deadline = Instant::now() + AGENT_WAIT;
+        self.deadline = Instant::now() + GRACE;
     }
 
     fn has_deadline(&self) -> bool {

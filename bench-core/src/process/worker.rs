@@ -127,9 +127,14 @@ impl<'w> Upline<'w> {
         loaded: &mut Sides<Loaded>,
     ) -> Result<()> {
         let Sides { initiator, target } = loaded;
-        let mut lead =
-            |address| self.play(case, Side::Initiator, initiator, Peer::connect(address, nonce));
+        let mut lead = |address| {
+            self.pulse().enter(Side::Initiator, Phase::Meeting);
+            // It gives up before the supervisor does, so that the reason can name the address.
+            let peer = Peer::connect(address, nonce, case.effort.timeout.mul_f64(0.8));
+            self.play(case, Side::Initiator, initiator, peer)
+        };
         let mut follow = |listener: Result<TcpListener>| {
+            self.pulse().enter(Side::Target, Phase::Meeting);
             let peer = listener.and_then(|listener| Peer::accept(&listener, nonce));
             self.play(case, Side::Target, target, peer)
         };

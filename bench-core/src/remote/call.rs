@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::handshake::{self, Greeting, Prover, Reply, Request, VERSION, WAIT, printable};
 use super::{Line, Token};
+use crate::cluster::Rank;
 use crate::process::{is_foreign, is_hang_up};
 
 /// For one address, so that a dead one does not use up the time of the others.
@@ -16,12 +17,12 @@ const PAUSE: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 pub struct Call {
     /// They are tried in turn.
-    pub(super) addresses: Vec<SocketAddr>,
-    pub(super) service: String,
-    pub(super) token: Option<Token>,
+    addresses: Vec<SocketAddr>,
+    service: String,
+    token: Option<Token>,
     /// How long to keep trying while nothing listens.
-    pub(super) patience: Duration,
-    pub(super) caller: u64,
+    patience: Duration,
+    caller: u64,
 }
 
 /// Each has the whole message.
@@ -53,6 +54,11 @@ impl Call {
         patience: Duration,
     ) -> crate::Result<Self> {
         Ok(Self { addresses, service: service.into(), token, patience, caller: crate::random()? })
+    }
+
+    /// The call as this rank makes it.
+    pub(crate) fn from(self, rank: Rank) -> Self {
+        Self { caller: rank.into(), ..self }
     }
 
     /// Whether the other end takes more than one client.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::handshake::{self, Greeting, Prover, Reply, Request, VERSION, WAIT};
 use super::{Line, Token};
+use crate::cluster::Rank;
 use crate::process::{is_foreign, is_hang_up, wait_readable};
 use crate::{Context, Result};
 
@@ -59,13 +60,18 @@ impl Visitor {
         self.line.far
     }
 
-    pub(super) fn welcome(mut self) -> io::Result<Line> {
+    /// What it says it is, if it calls as one of a job.
+    pub(crate) fn rank(&self) -> Option<Rank> {
+        self.caller.try_into().ok()
+    }
+
+    pub(crate) fn welcome(mut self) -> io::Result<Line> {
         self.line.channel.send(&Reply::Welcome { proof: self.proof })?;
         self.line.channel.limit(usize::MAX);
         Ok(self.line)
     }
 
-    pub(super) fn refuse(mut self, why: &str) {
+    pub(crate) fn refuse(mut self, why: &str) {
         let _ = self.line.channel.send(&Reply::Refused(why.into()));
     }
 }

@@ -13,7 +13,7 @@ mod token;
 mod variables;
 
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::time::Duration;
 
 use rustix::net::sockopt;
@@ -30,7 +30,7 @@ pub use token::Token;
 const SILENCE_LIMIT: Duration = Duration::from_secs(20);
 
 /// A control connection, with the addresses of its two ends.
-pub struct Line {
+pub(crate) struct Line {
     pub(crate) channel: Channel,
     pub(crate) near: SocketAddr,
     pub(crate) far: SocketAddr,
@@ -49,6 +49,12 @@ impl Line {
         channel.limit(handshake::LONGEST_MESSAGE);
         Ok(Self { channel, near, far })
     }
+}
+
+/// To listen on every interface: the first takes both families, and the second is for a host
+/// without IPv6.
+pub fn everywhere(port: u16) -> [SocketAddr; 2] {
+    [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()]
 }
 
 /// This end's address and the other's. A socket for both families gives IPv4 in IPv6's form, which

@@ -27,7 +27,7 @@ impl Session {
         Self::start(visitor.welcome().context("answering the client")?, &Duty::Client(terms))
     }
 
-    pub(super) fn start(line: Line, duty: &Duty) -> Result<Self> {
+    pub(crate) fn start(line: Line, duty: &Duty) -> Result<Self> {
         let agent = Child::agent(duty, OwnedFd::from(line.channel).into());
         Ok(Self { agent: agent.context("starting an agent")?, address: line.far })
     }
@@ -50,7 +50,7 @@ impl Session {
     }
 
     /// Waits at most this long for the session to end, and says how it did. Notes are dropped.
-    pub(super) fn wait(&mut self, most: Duration) -> Option<Result<()>> {
+    pub(crate) fn wait(&mut self, most: Duration) -> Option<Result<()>> {
         match self.agent.channel.receive_within(most) {
             Err(error) if error.kind() == io::ErrorKind::TimedOut => None,
             heard => match self.interpret(heard) {

@@ -10,7 +10,7 @@ use crate::text;
 const MOST_BYTES: u64 = 4 << 10;
 
 #[derive(Clone)]
-pub struct Token(pub(super) String);
+pub struct Token(String);
 
 impl Token {
     /// The file's text, without the space around it.
@@ -20,6 +20,18 @@ impl Token {
             "" => Err(fault("it is empty; fill it with `head -c 24 /dev/urandom | base64`".into())),
             token => Ok(Self(token.into())),
         }
+    }
+
+    pub(crate) fn random() -> crate::Result<Self> {
+        Ok(Self(format!("{:016x}{:016x}", crate::random()?, crate::random()?)))
+    }
+
+    pub(crate) fn of(text: &str) -> Self {
+        Self(text.into())
+    }
+
+    pub(crate) fn reveal(&self) -> &str {
+        &self.0
     }
 
     fn code(&self, challenge: &[u8]) -> Hmac<Sha256> {

@@ -1,5 +1,6 @@
 //! One side's threads in a trial, each with its own core, buffers and connection.
 
+use std::ops::Add;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
@@ -57,6 +58,12 @@ impl<'c> Crew<'c> {
             (holds.destination)
                 .then(|| request(case.memory.destination, case.numa.map(|n| n.destination))),
         ];
+
+        if let Some(share) = upline.manner.share {
+            let on_host = requests.iter().flatten().filter(|request| !request.memory.on_device());
+            let each = on_host.map(|request| request.len as u64).sum::<u64>();
+            require_room(share.among, each * u64::from(case.threads))?;
+        }
 
         let mut devices: Vec<Device> = Vec::new();
         for request in requests.iter().flatten() {
@@ -178,6 +185,11 @@ impl<'c> Crew<'c> {
             facts,
             path: self.members[0].connection.0.path(peer)?,
             histogram: self.histogram()?.encode(),
+            device_ns: self
+                .members
+                .iter()
+                .filter_map(|m| m.connection.0.device_ns())
+                .reduce(Add::add),
             crowded: self.crowded,
             wire: self.members[0].connection.0.wire(),
             ceiling: self.devices.iter().find_map(|device| device.ceiling),
@@ -194,6 +206,18 @@ impl<'c> Crew<'c> {
             buffers.push(member.buffers);
         }
         peer.exchange(&())
+    }
+}
+
+/// The workers of a turn allocate at the same moment, so each alone would find enough memory free.
+fn require_room(workers: u16, bytes_each: u64) -> Result<()> {
+    let needed = bytes_each.saturating_mul(workers.into());
+    match host::bytes_field("/proc/meminfo", "MemTotal") {
+        Some(total) if needed > total / 2 => Err(Error::unsupported(format!(
+            "the buffers of this host's {workers} workers would take more than half of its memory; \
+             lower `size` or `working-set`"
+        ))),
+        _ => Ok(()),
     }
 }
 

@@ -10,6 +10,7 @@ mod placement;
 mod verify;
 mod warnings;
 
+use std::ops::Add;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
@@ -44,6 +45,7 @@ struct Account {
     facts: SideFacts,
     path: String,
     histogram: Encoded,
+    device_ns: Option<u64>,
     /// Whether two spinning threads have the same core.
     crowded: bool,
     ceiling: Option<f64>,
@@ -209,6 +211,7 @@ impl Trial<'_, '_> {
             iterations: total.operations / legs,
             operations: total.operations,
             elapsed_ns: total.elapsed_ns,
+            device_ns: mine.device_ns.into_iter().chain(theirs.device_ns).reduce(Add::add),
             histogram: Some(histogram.encode()),
             sample_every,
             completion,

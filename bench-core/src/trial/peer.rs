@@ -14,6 +14,8 @@ use crate::{Context, Error, Result, Side, host};
 
 /// Connections that have not shown the trial's nonce yet. One more pushes out the oldest.
 const MOST_STRANGERS: usize = 64;
+/// The supervisor keeps the deadline.
+const FOREVER: Duration = Duration::from_secs(3600);
 
 pub struct Peer {
     channel: Channel,
@@ -32,8 +34,8 @@ impl Peer {
     }
 
     /// The initiator's end.
-    pub(crate) fn connect(address: SocketAddr, nonce: u64) -> Result<Self> {
-        Self::greet(connect(address, nonce)?, Side::Initiator, nonce)
+    pub(crate) fn connect(address: SocketAddr, nonce: u64, most: Duration) -> Result<Self> {
+        Self::greet(connect(address, nonce, most)?, Side::Initiator, nonce)
     }
 
     fn greet(stream: TcpStream, side: Side, nonce: u64) -> Result<Self> {
@@ -114,7 +116,7 @@ impl Peer {
             Side::Initiator => {
                 let mut address = self.far;
                 address.set_port(self.receive()?);
-                connect(address, self.nonce)
+                connect(address, self.nonce, FOREVER)
             }
             Side::Target => {
                 let (listener, address) = listen(self.near)?;
@@ -156,14 +158,14 @@ pub(crate) fn listen(mut host: SocketAddr) -> Result<(TcpListener, SocketAddr)> 
     Ok((listener, address))
 }
 
-fn connect(address: SocketAddr, nonce: u64) -> Result<TcpStream> {
+fn connect(address: SocketAddr, nonce: u64, most: Duration) -> Result<TcpStream> {
     let open = || {
-        let mut stream = TcpStream::connect(address)?;
+        let mut stream = TcpStream::connect_timeout(&address, most)?;
         stream.set_nodelay(true)?;
         stream.write_all(&nonce.to_le_bytes())?;
         io::Result::Ok(stream)
     };
-    open().context(&format!("connecting to the target at {address} (is that interface up?)"))
+    open().context(&format!("connecting to the target at {address} (is there a route, and does its firewall let in any port?)"))
 }
 
 /// The first connection that shows the nonce. One that is silent or slow holds up no other.
@@ -174,7 +176,7 @@ fn accept(listener: &TcpListener, nonce: u64) -> Result<TcpStream> {
         loop {
             let mut sources: Vec<_> = strangers.iter().map(|(stream, _)| stream.as_fd()).collect();
             sources.push(listener.as_fd());
-            let ready = wait_readable(&sources, Duration::from_secs(3600))?;
+            let ready = wait_readable(&sources, FOREVER)?;
             let Some(&first) = ready.first() else { continue };
             if let Some((mut stream, mut shown)) = strangers.remove(first) {
                 let mut piece = [0; 8];
@@ -215,7 +217,7 @@ mod tests {
         let sayings: [&[u8]; 3] = [b"", b"abc", b"GET / HTTP/1.1"];
         let _strangers: Vec<_> = sayings.iter().cycle().take(120).map(|s| stranger(s)).collect();
         drop(stranger(b""));
-        let initiator = connect(address, 7).unwrap();
+        let initiator = connect(address, 7, FOREVER).unwrap();
         let accepted = accept(&listener, 7).unwrap();
         assert_eq!(accepted.peer_addr().unwrap(), initiator.local_addr().unwrap());
     }

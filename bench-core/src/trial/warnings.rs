@@ -27,7 +27,8 @@ pub fn about(
     let least_use = LEAST_CPU_USE * f64::from(case.threads);
     if crowded {
         let message = "threads share a core, so the times include switching between them; give \
-                       each thread of each side its own core with `cpus`";
+                       each thread of each side its own core with `cpus`, or give a launcher's \
+                       ranks more cores";
         warn(WarningKind::SharedCore, message.into());
     } else if Side::BOTH.iter().any(|&side| sides[side].cpu_use < least_use) {
         let message = "a thread was off its core for over a fifth of the time; unless the library \

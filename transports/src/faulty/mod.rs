@@ -9,7 +9,7 @@ use bench_core::backend::{Backend, Descriptor, Device, OptionSpec, Setup, Values
 use bench_core::buffer::{Buffer, Request};
 use bench_core::case::{Case, Op};
 use bench_core::memory::Memory;
-use bench_core::{Connection, Context, Peer, Result};
+use bench_core::{Connection, Context, Error, Peer, Result};
 use memmap2::MmapRaw;
 
 use crate::memory::{self, Sharing};
@@ -66,6 +66,10 @@ impl Backend for Faulty {
 
     fn connect(&mut self, setup: &Setup, peer: &mut Peer) -> Result<Connection> {
         if let Some(path) = setup.option("segment") {
+            // A server keeps out values with a slash, and so this one.
+            if !path.starts_with('/') {
+                return Err(Error::failed("a segment is named by a whole path"));
+            }
             let file = File::create_new(path).and_then(|file| file.set_len(1).map(|()| file));
             let mapping = file.and_then(|file| MmapRaw::map_raw(&file));
             self.segments.push(mapping.context("making a segment")?);

@@ -10,7 +10,7 @@ use bench_core::case::Op;
 use bench_core::layout::Rows;
 use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
 use bench_core::memory::Pair;
-use bench_core::{Context, Error, Peer, Result};
+use bench_core::{Context, Error, Peer, Result, host};
 
 use super::wire::{Frame, Reader, Span, Writer};
 use crate::word;
@@ -266,7 +266,14 @@ impl Link for TcpLink {
 
     fn path(&mut self, _: &mut Peer) -> Result<String> {
         let address = self.stream.peer_addr().context("reading a socket's address")?.ip();
-        let mut path = String::from(if address.is_loopback() { "tcp loopback" } else { "tcp" });
+        let near = self.stream.local_addr().context("reading a socket's address")?.ip();
+        let mut path = match host::interface_of(near) {
+            _ if address.is_loopback() || host::interface_of(address).is_some() => {
+                "tcp loopback".into()
+            }
+            Some(interface) => format!("tcp on {interface}"),
+            None => String::from("tcp"),
+        };
         if !self.op.is_message() {
             path += ", served in software by the target";
         }
@@ -274,5 +281,11 @@ impl Link for TcpLink {
             path += ", managed pages moved to the host";
         }
         Ok(path)
+    }
+
+    fn wire(&self) -> Option<f64> {
+        let [near, far] = [self.stream.local_addr().ok()?.ip(), self.stream.peer_addr().ok()?.ip()];
+        // What goes to one of this host's own addresses never reaches the port.
+        host::interface_of(far).is_none().then(|| host::port_speed(&host::interface_of(near)?))?
     }
 }

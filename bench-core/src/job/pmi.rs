@@ -1,0 +1,77 @@
+//! Enough of PMI-1 to pass one value from rank 0 to the others. MPICH's launcher speaks it, on a
+//! socket that each rank inherits, and so does `srun --mpi=pmi2`.
+#![allow(unsafe_code)]
+
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use crate::{Context, Error, Result};
+
+const KEY: &str = "putget";
+const LONGEST_LINE: u64 = 4 << 10;
+
+/// The launcher's socket, unless a wrapper has closed it.
+pub fn inherited() -> Option<UnixStream> {
+    let number: u16 = std::env::var("PMI_FD").ok()?.parse().ok()?;
+    let target = std::fs::read_link(format!("/proc/self/fd/{number}")).ok()?;
+    target.to_str()?.strip_prefix("socket:")?;
+    // SAFETY: it is open, as its link shows, and nothing in this process closes it.
+    let socket = unsafe { BorrowedFd::borrow_raw(number.into()) };
+    socket.try_clone_to_owned().ok().map(UnixStream::from)
+}
+
+pub struct Pmi {
+    socket: BufReader<UnixStream>,
+    shared: Option<Result<String>>,
+}
+
+impl Pmi {
+    pub fn new(socket: UnixStream, patience: Duration) -> Result<Self> {
+        socket.set_read_timeout(Some(patience)).context("setting up the launcher's socket")?;
+        Ok(Self { socket: BufReader::new(socket), shared: None })
+    }
+
+    /// Every rank calls it, and rank 0 with the value, which has no space, `=` or `;`.
+    pub fn share(&mut self, value: Option<&str>) -> Result<String> {
+        let shared = self.shared.take().unwrap_or_else(|| self.converse(value));
+        self.shared.insert(shared).clone()
+    }
+
+    fn converse(&mut self, value: Option<&str>) -> Result<String> {
+        self.ask("init pmi_version=1 pmi_subversion=1", "cmd")?;
+        let space = self.ask("get_my_kvsname", "kvsname")?;
+        if let Some(value) = value {
+            self.ask(&format!("put kvsname={space} key={KEY} value={value}"), "cmd")?;
+        }
+        self.ask("barrier_in", "cmd")?;
+        let value = self.ask(&format!("get kvsname={space} key={KEY}"), "value")?;
+        // A launcher ends the job when a rank leaves without this.
+        self.ask("finalize", "cmd").map(|_| value)
+    }
+
+    /// Sends a command, and returns one field of the answer.
+    fn ask(&mut self, command: &str, wanted: &str) -> Result<String> {
+        let mut answer = String::new();
+        let sent = self.socket.get_mut().write_all(format!("cmd={command}\n").as_bytes());
+        let heard =
+            sent.and_then(|()| (&mut self.socket).take(LONGEST_LINE).read_line(&mut answer));
+        let field =
+            |name| answer.split_whitespace().find_map(|w| w.strip_prefix(name)?.strip_prefix('='));
+        let fault = match (heard, field(wanted)) {
+            (Ok(_), Some(value)) if field("rc").is_none_or(|code| code == "0") => {
+                return Ok(value.into());
+            }
+            (Ok(_), _) => format!("the answer was `{}`", answer.trim()),
+            (Err(error), _) if error.kind() == ErrorKind::WouldBlock => {
+                "not every rank came in time (--meet-within)".into()
+            }
+            (Err(error), _) => error.to_string(),
+        };
+        let name = command.split(' ').next().unwrap_or(command);
+        Err(Error::failed(format!(
+            "asking the launcher for PMI's {name}: {fault}; --meet-in with a shared folder needs no PMI"
+        )))
+    }
+}

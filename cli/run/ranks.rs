@@ -1,0 +1,100 @@
+//! The flags for a run under `mpirun` or `srun`.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bench_core::case::Case;
+use bench_core::cluster::Pattern;
+use bench_core::job::{Job, Launcher, Venue};
+use bench_core::process::Supervisor;
+use bench_core::{ErrorKind, units};
+
+use super::peer::{self, Peer};
+use crate::{BadInput, measure, output};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Under mpirun or srun (usually none is needed)")]
+pub struct Ranks {
+    /// The network that the ranks use, as rank 0 names it, such as ib0 [default: the first that works]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["peer", "meet_at"])]
+    interface: Option<String>,
+    /// A folder that all ranks share, where they find rank 0 [default: the current one]
+    #[arg(long, value_name = "DIR", conflicts_with = "peer")]
+    meet_in: Option<PathBuf>,
+    /// Rank 0's address, where no folder is shared
+    #[arg(long, value_name = "HOST[:PORT]", requires = "token_file", conflicts_with_all = ["peer", "meet_in"])]
+    meet_at: Option<String>,
+    /// How long the ranks wait for each other
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = patience)]
+    meet_within: Duration,
+    /// Ignore the launcher: each rank makes a run of its own
+    #[arg(long, conflicts_with_all = ["interface", "meet_in", "meet_at"])]
+    alone: bool,
+}
+
+pub enum Role {
+    /// No launcher has started other ranks.
+    Alone,
+    Leader(Box<Supervisor>),
+    /// This rank has done its part. The exit status is rank 0's to give, because a launcher ends
+    /// the whole job when any rank fails.
+    Done,
+}
+
+fn patience(text: &str) -> Result<Duration, String> {
+    let time = units::parse_duration(text)?;
+    let is_sound = !time.is_zero() && time <= Duration::from_secs(24 * 3600);
+    is_sound.then_some(time).ok_or_else(|| "it is more than 0 and at most a day".into())
+}
+
+impl Ranks {
+    /// Meets the other ranks, if there are any.
+    pub fn role(&self, peer: &Peer) -> anyhow::Result<Role> {
+        if self.alone || peer.is_given() {
+            return Ok(Role::Alone);
+        }
+        let Some(launcher) = Launcher::detect().map_err(BadInput)? else {
+            if self.interface.is_some() || self.meet_in.is_some() || self.meet_at.is_some() {
+                let message = "--interface, --meet-in and --meet-at are for two or more ranks; start \
+                               them with mpirun or srun";
+                return Err(BadInput(message.into()).into());
+            }
+            return Ok(Role::Alone);
+        };
+        let venue = match (&self.meet_at, peer.token()?, &self.meet_in) {
+            (Some(text), Some(token), _) => {
+                Venue::Address(peer::resolve("--meet-at", text)?, token)
+            }
+            (_, _, Some(folder)) => Venue::Folder(folder.clone()),
+            _ => Venue::Usual,
+        };
+        let (rank, interface, patience) = (launcher.rank, self.interface.clone(), self.meet_within);
+        let job =
+            Job { launcher, venue, interface, patience, interrupted: measure::interruption()? };
+        if rank > 0 {
+            if let Err(error) = job.follow() {
+                output::note(format_args!("putget: rank {rank}: {error}"));
+            }
+            return Ok(Role::Done);
+        }
+        match job.lead(|note| output::note(format_args!("putget: {note}"))) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                Err(BadInput(error.to_string()).into())
+            }
+            supervisor => Ok(Role::Leader(supervisor?.into())),
+        }
+    }
+}
+
+/// On more than two ranks, a case without a pattern runs in pairs.
+pub fn adapt(cases: &mut Vec<Case>, supervisor: &Supervisor) {
+    if supervisor.ranks().len() > 2 {
+        let hosts: HashSet<_> =
+            supervisor.ranks().filter_map(|host| host.facts.get("hostname")).collect();
+        output::note(format_args!("Ranks: {}. Hosts: {}.", supervisor.ranks().len(), hosts.len()));
+        cases.iter_mut().for_each(|case| _ = case.pattern.get_or_insert(Pattern::Pairs));
+        let mut known = HashSet::new();
+        cases.retain(|case| known.insert(case.id()));
+    }
+}

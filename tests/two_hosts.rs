@@ -1,3 +1,0 @@
-//! `putget serve` and `run --peer`.
-
-crate::support::tests![];

@@ -1,18 +1,190 @@
 //! `putget doctor`
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
+use bench_core::journal::Journal;
+use bench_core::memory::Memory;
+use bench_core::process::Supervisor;
+use bench_core::units::parse_duration;
+use bench_core::{Side, Sides};
+use doctor::{Exam, Snapshot, Wishes};
+use indicatif::{ProgressBar, ProgressStyle};
+use transports::REGISTRY;
+
+use crate::run::peer::Peer;
+use crate::{BadInput, FAILED, output};
+
+const LIVE: [&str; 9] = [
+    "transport",
+    "memory",
+    "option",
+    "env",
+    "initiator_env",
+    "target_env",
+    "timeout",
+    "no_remedies",
+    "peer",
+];
+
+/// Say why a transfer fails or crawls, and what fixes it; changes no setting
 #[derive(clap::Args)]
-pub struct Arguments {}
+#[command(
+    args_conflicts_with_subcommands = true,
+    after_help = "\
+Examples:
+  putget doctor                                  every layer of this machine
+  putget doctor --option ucx.library=/opt/ucx/lib/libucp.so.0 --env UCX_TLS=rc,cuda
+  putget doctor --peer node2 --token-file token
+  putget doctor --json > here.json               a snapshot for a bug report
+  putget doctor diff here.json there.json
 
-pub fn main(_: Arguments) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`putget doctor` is not built yet")
+Exit status: 1 if a finding is an error; warnings alone give 0."
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    diff: Option<Subcommand>,
+    /// Print a snapshot of all facts, transfers and findings, without secrets
+    #[arg(long)]
+    json: bool,
+    /// Print every fact too
+    #[arg(long, conflicts_with = "json")]
+    facts: bool,
+    /// Read the facts from DIR/sys and DIR/proc, copied from any machine, and run no transfers
+    #[arg(long, value_name = "DIR", conflicts_with_all = LIVE)]
+    sysroot: Option<PathBuf>,
+    /// Try only these back ends
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    transport: Vec<String>,
+    /// Try every pair of these kinds [default: host, and cuda if there is a GPU]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    memory: Vec<Memory>,
+    /// A back end's option, such as ucx.library=PATH or verbs.device=mlx5_1
+    #[arg(long, value_name = "TRANSPORT.NAME=VALUE")]
+    option: Vec<String>,
+    /// A variable for both sides, as your program has it
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    env: Vec<(String, String)>,
+    /// A variable for the initiator alone
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    initiator_env: Vec<(String, String)>,
+    /// A variable for the target alone
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    target_env: Vec<(String, String)>,
+    /// How long a transfer may make no progress
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = timeout)]
+    timeout: Duration,
+    /// Do not rerun what fails or crawls with the known remedies
+    #[arg(long)]
+    no_remedies: bool,
+    #[command(flatten)]
+    peer: Peer,
+}
+
+#[derive(clap::Subcommand)]
+enum Subcommand {
+    /// List what differs between two snapshots from --json, the likeliest cause first
+    Diff { a: PathBuf, b: PathBuf },
+}
+
+fn variable(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.map(|(name, value)| (name.into(), value.into())).ok_or("write NAME=VALUE".into())
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(3600);
+    Some(parse_duration(text)?)
+        .filter(|time| allowed.contains(time))
+        .ok_or("give from 1ms to 1h".into())
+}
+
+impl Arguments {
+    fn wishes(&self) -> Result<Wishes, String> {
+        let own = Sides { initiator: &self.initiator_env, target: &self.target_env };
+        let env = Sides::from_fn(|side: Side| self.env.iter().chain(own[side]).cloned().collect());
+        let mut wishes = Wishes::new(REGISTRY, self.memory.clone(), env, self.timeout);
+        self.transport.iter().try_for_each(|name| wishes.add_transport(name))?;
+        self.option.iter().try_for_each(|text| wishes.add_option(text))?;
+        Ok(wishes)
+    }
+
+    /// What can be said before the remedies are tried.
+    fn print_first(&self, snapshot: &Snapshot) -> anyhow::Result<()> {
+        if self.facts {
+            output::print(format_args!("{}\n", doctor::fact_list(snapshot)))?;
+        }
+        if self.json {
+            Ok(())
+        } else {
+            output::print(format_args!("{}\n", doctor::matrix(snapshot)))
+        }
+    }
+}
+
+pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    if let Some(Subcommand::Diff { a, b }) = &arguments.diff {
+        return diff(a, b);
+    }
+    let (snapshot, is_whole) = match &arguments.sysroot {
+        Some(folder) => {
+            let snapshot = Snapshot::of_facts(doctor::survey_copy(folder).map_err(BadInput)?);
+            arguments.print_first(&snapshot)?;
+            (snapshot, true)
+        }
+        None => examine(&arguments)?,
+    };
+    output::print(if arguments.json { snapshot.to_json()? } else { doctor::findings(&snapshot) })?;
+    if !is_whole {
+        output::note("putget: interrupted; not everything was tried");
+    }
+    Ok(if snapshot.has_error() || !is_whole { ExitCode::from(FAILED) } else { ExitCode::SUCCESS })
+}
+
+/// Also says whether it ran to its end.
+fn examine(arguments: &Arguments) -> anyhow::Result<(Snapshot, bool)> {
+    let wishes = arguments.wishes().map_err(BadInput)?;
+    let mut exam = Exam::begin(wishes, || arguments.peer.supervisor())?;
+    with_progress("stacks", |progress| exam.climb(progress))?;
+    arguments.print_first(&exam.snapshot())?;
+    if !arguments.no_remedies {
+        with_progress("remedies", |progress| exam.try_remedies(progress))?;
+    }
+    Ok((exam.snapshot(), !exam.is_interrupted()))
+}
+
+fn with_progress(
+    steps: &str,
+    work: impl FnOnce(doctor::Progress) -> bench_core::Result<()>,
+) -> anyhow::Result<()> {
+    let template = format!("{{bar:24}} {{pos}}/{{len}} {steps}, {{elapsed}}  {{wide_msg}}");
+    let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(&template)?);
+    let result = work(&|doing, done, total| {
+        // A log gets one line, so that the wait is explained there too.
+        if bar.is_hidden() && bar.length().is_none() && steps == "remedies" {
+            output::note(format_args!(
+                "Trying remedies in up to {total} runs; --no-remedies skips them."
+            ));
+        }
+        bar.update(|state| {
+            state.set_len(total as u64);
+            state.set_pos(done as u64);
+        });
+        bar.set_message(doing.to_owned());
+    });
+    bar.finish_and_clear();
+    Ok(result?)
 }
 
 /// Adds to a finished run why its cases failed or were slow.
-pub fn annotate(
-    _: &mut bench_core::process::Supervisor,
-    _: &mut bench_core::journal::Journal,
-) -> anyhow::Result<()> {
-    Ok(())
+pub fn annotate(supervisor: &mut Supervisor, journal: &mut Journal) -> anyhow::Result<()> {
+    Ok(doctor::annotate(supervisor, journal)?)
+}
+
+fn diff(a: &Path, b: &Path) -> anyhow::Result<ExitCode> {
+    let (first, second) =
+        (Snapshot::load(a).map_err(BadInput)?, Snapshot::load(b).map_err(BadInput)?);
+    output::print(doctor::diff(&first, &second, [&a.to_string_lossy(), &b.to_string_lossy()]))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -34,7 +34,7 @@ pub fn main(_: Arguments) -> anyhow::Result<ExitCode> {
     print(format_args!("  {:8} {}", "all", describe(&PROCESSES)))?;
     print("\nBuilt-in scenarios")?;
     for (name, description) in scenarios::built_in(REGISTRY)? {
-        print(format_args!("  {name:8} {description}"))?;
+        print(format_args!("  {name:21} {description}"))?;
     }
     Ok(ExitCode::SUCCESS)
 }

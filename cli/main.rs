@@ -66,7 +66,7 @@ impl std::fmt::Display for BadInput {
 impl std::error::Error for BadInput {}
 
 fn main() -> ExitCode {
-    if let Some(status) = bench_core::process::serve_parent(transports::REGISTRY, Default::default)
+    if let Some(status) = bench_core::process::serve_parent(transports::REGISTRY, ::doctor::survey)
     {
         return status;
     }

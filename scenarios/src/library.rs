@@ -11,7 +11,18 @@ macro_rules! library {
     };
 }
 
-const LIBRARY: &[(&str, &str)] = library!("quick", "sweep", "gpu", "tensor");
+const LIBRARY: &[(&str, &str)] = library!(
+    "quick",
+    "sweep",
+    "gpu",
+    "tensor",
+    "bulk-tensor",
+    "gpu-registration",
+    "asymmetric-rendezvous",
+    "gpudirect",
+    "memory-matrix",
+    "silent-fallback"
+);
 
 pub fn names() -> Vec<&'static str> {
     LIBRARY.iter().map(|(name, _)| *name).collect()

@@ -8,6 +8,7 @@ mod stream;
 use bench_core::backend::{Backend, Descriptor, Device, OptionSpec, Setup, Values};
 use bench_core::buffer::{Buffer, Request};
 use bench_core::case::{Case, Op};
+use bench_core::host::Facts;
 use bench_core::memory::Memory;
 use bench_core::{Connection, Peer, Result};
 
@@ -51,6 +52,10 @@ struct Cuda;
 impl Backend for Cuda {
     fn about(&self) -> Result<String> {
         gpu::about()
+    }
+
+    fn facts(&self) -> Result<Facts> {
+        gpu::facts()
     }
 
     fn device(&mut self, memory: Memory) -> Result<Option<Device>> {

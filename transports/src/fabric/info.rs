@@ -11,7 +11,7 @@ use bench_core::{Context, Error, Result};
 use super::library::{API_VERSION, Library};
 use super::sys::*;
 
-const DEFAULT_PROVIDER: &str = "shm";
+pub const DEFAULT_PROVIDER: &str = "shm";
 /// Every way of registering memory that the link can follow.
 const MR_MODES: u32 =
     FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT | FI_MR_HMEM;

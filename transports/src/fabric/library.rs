@@ -1,7 +1,7 @@
 //! The loaded library. Its symbols are taken in the versions that go with 1.17's structures.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 
 use bench_core::{Error, Result};
 
@@ -91,6 +91,29 @@ impl Library {
             freeparams: symbol!(c"fi_freeparams", c"FABRIC_1.0"),
             about,
         })))
+    }
+
+    /// Those that were built in, whether or not they find a device here.
+    pub fn providers(&self) -> Vec<String> {
+        /// FI_PROV_ATTR_ONLY
+        const NAMES_ONLY: u64 = 1 << 54;
+        let (mut list, mut names) = (null_mut(), Vec::new());
+        // SAFETY: the library returns a list whose entries each have a provider's name.
+        unsafe {
+            if (self.getinfo)(API_VERSION, null(), null(), NAMES_ONLY, null(), &mut list) == 0 {
+                for info in std::iter::successors(list.as_ref(), |info| info.next.as_ref()) {
+                    names.push(
+                        CStr::from_ptr((*info.fabric_attr).prov_name)
+                            .to_string_lossy()
+                            .into_owned(),
+                    );
+                }
+                (self.freeinfo)(list);
+            }
+        }
+        names.retain(|name| !name.starts_with("ofi_hook"));
+        names.sort_unstable();
+        names
     }
 
     /// Only a build with CUDA defines CUDA's settings.

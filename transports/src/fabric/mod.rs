@@ -10,6 +10,7 @@ mod sys;
 use bench_core::backend::{Backend, Descriptor, Device, OptionSpec, Setup, Values};
 use bench_core::buffer::{Buffer, Request};
 use bench_core::case::{Case, Op};
+use bench_core::host::Facts;
 use bench_core::memory::Memory;
 use bench_core::{Connection, Peer, Result};
 
@@ -73,6 +74,12 @@ impl Backend for Fabric {
         Ok(self.0.about.clone())
     }
 
+    fn facts(&self) -> Result<Facts> {
+        let has_cuda = if self.0.has_cuda() { "yes" } else { "no" };
+        Ok([("cuda".into(), has_cuda.into()), ("providers".into(), self.0.providers().join(" "))]
+            .into())
+    }
+
     fn device(&mut self, memory: Memory) -> Result<Option<Device>> {
         memory::device(memory)
     }
@@ -82,6 +89,12 @@ impl Backend for Fabric {
     }
 
     fn connect(&mut self, setup: &Setup, peer: &mut Peer) -> Result<Connection> {
+        if ["shm", "sm2"].contains(&setup.option("provider").unwrap_or(info::DEFAULT_PROVIDER)) {
+            peer.require_local(
+                "libfabric's shm provider",
+                "option provider=tcp or provider=verbs",
+            )?;
+        }
         let case = setup.case;
         let scheme = (case.op == Op::Rendezvous).then(|| Scheme::chosen(case, Scheme::Pull));
         rendezvous::connect(link::FabricLink::connect(self.0, setup, peer)?, scheme, setup)

@@ -2,6 +2,7 @@
 
 mod direct;
 mod driver;
+mod facts;
 mod kernels;
 mod pinned;
 
@@ -13,6 +14,7 @@ use bench_core::{Context, Error, Result, host};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
 pub(crate) use driver::{call, check, driver};
+pub use facts::facts;
 pub use kernels::Kernels;
 pub use pinned::{Pin, PinnedBlock};
 
@@ -51,6 +53,19 @@ fn text(get: impl FnOnce(*mut std::ffi::c_char, i32) -> Result<()>) -> Result<St
 fn model(device: sys::CUdevice) -> Result<String> {
     // SAFETY: the buffer is as long as the driver is told.
     text(|bytes, len| unsafe { call!(cuDeviceGetName(bytes, len, device)) })
+}
+
+fn bus_id(device: sys::CUdevice) -> Result<String> {
+    // SAFETY: the buffer is as long as the driver is told.
+    let bus_id = text(|bytes, len| unsafe { call!(cuDeviceGetPCIBusId(bytes, len, device)) })?;
+    Ok(bus_id.to_lowercase())
+}
+
+/// An attribute that this driver does not know counts as 0.
+fn attribute(device: sys::CUdevice, attribute: Attribute) -> i32 {
+    let mut value = 0;
+    // SAFETY: the output is a live integer.
+    unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map_or(0, |()| value)
 }
 
 /// The driver's version and the GPUs that it shows. It creates no context.
@@ -93,9 +108,7 @@ impl Gpu {
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, device)) }.map_err(|error| {
             Error::failed(format!("{error}; a GPU in exclusive compute mode needs processes=1"))
         })?;
-        // SAFETY: the buffer is as long as the driver is told.
-        let bus_id = text(|bytes, len| unsafe { call!(cuDeviceGetPCIBusId(bytes, len, device)) })?;
-        let gpu = Self { device, context, bus_id: bus_id.to_lowercase(), kernels: OnceLock::new() };
+        let gpu = Self { device, context, bus_id: bus_id(device)?, kernels: OnceLock::new() };
         let gpu: &'static Self = Box::leak(Box::new(gpu));
         open.push(gpu);
         gpu.enter().map(|()| gpu)
@@ -110,12 +123,8 @@ impl Gpu {
         &self.bus_id
     }
 
-    /// An attribute that this driver does not know counts as 0.
-    fn attribute(&self, attribute: Attribute) -> i32 {
-        let mut value = 0;
-        // SAFETY: the output is a live integer.
-        unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, self.device)) }
-            .map_or(0, |()| value)
+    fn attribute(&self, which: Attribute) -> i32 {
+        attribute(self.device, which)
     }
 
     pub fn describe(&self) -> Result<Device> {
@@ -123,7 +132,7 @@ impl Gpu {
         // Where the GPU shares the host's page tables, its data goes by another link than PCIe.
         let coherent = Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES;
         // An idle GPU lowers its link's speed, so the current one says little.
-        let link = || pcie_bytes_per_s(&read("max_link_speed")?, &read("current_link_width")?);
+        let link = || ceiling(&read("max_link_speed")?, &read("current_link_width")?);
         Ok(Device {
             name: format!("{} at {}", model(self.device)?, self.bus_id),
             near_cpus: read("local_cpulist")
@@ -160,16 +169,11 @@ impl Gpu {
     }
 }
 
-/// What a link carries in one direction after line coding, from sysfs's `32.0 GT/s PCIe` and `16`.
-fn pcie_bytes_per_s(speed: &str, width: &str) -> Option<f64> {
+/// From sysfs's `32.0 GT/s PCIe` and `16`.
+fn ceiling(speed: &str, width: &str) -> Option<f64> {
     let gigatransfers: f64 = speed.split_whitespace().next()?.parse().ok()?;
     let lanes: u8 = width.parse().ok().filter(|lanes| (1..=32).contains(lanes))?;
-    let coding = match gigatransfers {
-        ..8.0 => 8.0 / 10.0,
-        8.0..64.0 => 128.0 / 130.0,
-        _ => 242.0 / 256.0,
-    };
-    Some(gigatransfers * 1e9 * coding * f64::from(lanes) / 8.0)
+    Some(host::pcie_bytes_per_s(gigatransfers, lanes))
 }
 
 #[cfg(test)]
@@ -178,12 +182,9 @@ mod tests {
 
     #[test]
     fn link_ceilings_match_the_standard() {
-        assert_eq!(pcie_bytes_per_s("5.0 GT/s PCIe", "16"), Some(8e9));
-        assert_eq!(
-            pcie_bytes_per_s("32.0 GT/s PCIe", "16").map(|b| (b / 1e8).round()),
-            Some(630.0)
-        );
-        assert_eq!(pcie_bytes_per_s("Unknown", "16"), None);
-        assert_eq!(pcie_bytes_per_s("2.5 GT/s PCIe", "255"), None);
+        assert_eq!(ceiling("5.0 GT/s PCIe", "16"), Some(8e9));
+        assert_eq!(ceiling("32.0 GT/s PCIe", "16").map(|b| (b / 1e8).round()), Some(630.0));
+        assert_eq!(ceiling("Unknown", "16"), None);
+        assert_eq!(ceiling("2.5 GT/s PCIe", "255"), None);
     }
 }

@@ -8,6 +8,7 @@ mod sys;
 use bench_core::backend::{Backend, Descriptor, Device, OptionSpec, Setup, Values};
 use bench_core::buffer::{Buffer, Request};
 use bench_core::case::{Case, Op};
+use bench_core::host::Facts;
 use bench_core::memory::Memory;
 use bench_core::{Connection, Peer, Result};
 
@@ -66,6 +67,16 @@ impl Backend for Mercury {
         Ok(self.0.about.clone())
     }
 
+    /// Mercury's own libfabric and UCX need not be those that the other back ends load.
+    fn facts(&self) -> Result<Facts> {
+        let maps = bench_core::host::read("/proc/self/maps").unwrap_or_default();
+        let file = |name: &str| {
+            Some(format!("/{}", maps.lines().find(|line| line.contains(name))?.split_once(" /")?.1))
+        };
+        let files = [("libfabric", "/libfabric.so"), ("ucx", "/libucp.so")];
+        Ok(files.into_iter().filter_map(|(fact, name)| Some((fact.into(), file(name)?))).collect())
+    }
+
     fn device(&mut self, memory: Memory) -> Result<Option<Device>> {
         memory::device(memory)
     }
@@ -75,6 +86,13 @@ impl Backend for Mercury {
     }
 
     fn connect(&mut self, setup: &Setup, peer: &mut Peer) -> Result<Connection> {
+        let protocol = setup.option("protocol").unwrap_or(DEFAULT_PROTOCOL);
+        if ["na+sm", "sm", "ofi+shm"].iter().any(|name| protocol.starts_with(name)) {
+            peer.require_local(
+                "Mercury's shared memory",
+                "option protocol=ofi+tcp, ofi+verbs or ucx",
+            )?;
+        }
         Connection::new(link::MercuryLink::connect(self.0, setup, peer)?, setup)
     }
 }

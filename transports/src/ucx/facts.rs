@@ -1,14 +1,60 @@
 //! What this UCX was built with, and what it can use here.
 
-use bench_core::Result;
+use std::ffi::c_void;
+use std::path::Path;
+
 use bench_core::case::{Case, Mode, Op};
 use bench_core::host::Facts;
 use bench_core::memory::{Kind, Memory};
+use bench_core::{Context as _, Error, Result};
 
 use super::context::{Context, Library, Needs};
+use super::endpoint::printed;
+use super::sys::ucp_context_h;
+use crate::loader;
 
 pub fn of(library: &'static Library) -> Result<Facts> {
-    let context = Context::new(library, Needs::of(&Case::new("ucx", Op::Put, Mode::Latency, 8)))?;
+    let file = loader::file_of(library.api.ucp_get_version as *const c_void);
+    let file = file.ok_or_else(|| Error::failed("UCX's own file is unknown"))?;
+    let mut facts = Facts::from([("modules".into(), modules(Path::new(&file)))]);
+    // A context that cannot be made is for the transfers to report, with UCX's log.
+    let needs = Needs::of(&Case::new("ucx", Op::Send, Mode::Latency, 8));
+    let Ok(context) = Context::new(library, needs) else { return Ok(facts) };
+    let handle = loader::open(&file, "it was there a moment ago")?;
+    // SAFETY: every UCX declares it so, and the context and the stream are live.
+    let text = unsafe {
+        let print = handle.get::<unsafe extern "C" fn(ucp_context_h, *mut libc::FILE)>(
+            b"ucp_context_print_info\0",
+        );
+        let print = print.context("asking UCX for its transports")?;
+        printed(|stream| print(context.handle, stream))?
+    };
     let knows_gpu = context.check_support(Memory::of(Kind::Cuda)).is_ok();
-    Ok([("gpu-memory".into(), if knows_gpu { "yes" } else { "no" }.into())].into())
+    facts.extend([
+        ("components".into(), last_words(&text, "component")),
+        ("transports".into(), last_words(&text, "resource")),
+        ("gpu-memory".into(), if knows_gpu { "yes" } else { "no" }.into()),
+    ]);
+    Ok(facts)
+}
+
+fn sorted<'w>(words: impl Iterator<Item = &'w str>) -> String {
+    let mut words: Vec<&str> = words.collect();
+    words.sort_unstable();
+    words.dedup();
+    words.join(" ")
+}
+
+/// The optional transports that were built, which lie in `ucx/` beside the library.
+fn modules(library: &Path) -> String {
+    let entries = std::fs::read_dir(library.with_file_name("ucx")).into_iter().flatten().flatten();
+    let files: Vec<String> =
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    sorted(files.iter().filter_map(|file| Some(file.strip_prefix("libuct_")?.split_once(".so")?.0)))
+}
+
+/// Of each line like `#  resource 2 :  md 1  dev 2  flags -- tcp/lo`, the name before the device.
+fn last_words(text: &str, label: &str) -> String {
+    let lines = text.lines().filter(|line| line.trim_start_matches(['#', ' ']).starts_with(label));
+    sorted(lines.filter_map(|line| line.split_whitespace().last()?.split('/').next()))
 }

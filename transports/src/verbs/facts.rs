@@ -4,7 +4,31 @@ use bench_core::Result;
 use bench_core::host::Facts;
 
 use super::device::Port;
+use super::sys::IBV_ACCESS_LOCAL_WRITE;
+use crate::loader;
 
 pub fn of(port: &Port) -> Result<Facts> {
-    Ok([("mtu".into(), (128 << port.attributes()?.active_mtu).to_string())].into())
+    // The name behind the link has rdma-core's version, as in libibverbs.so.1.14.44.0.
+    let file = loader::file_of(port.api.ibv_open_device as *const _)
+        .and_then(|file| std::fs::canonicalize(file).ok());
+    let facts = [
+        ("library", file.map(|file| file.display().to_string())),
+        ("link-layer", port.read("link_layer")),
+        ("mtu", Some((128 << port.attributes()?.active_mtu).to_string())),
+        ("dmabuf", Some(dmabuf(port))),
+    ];
+    Ok(facts.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect())
+}
+
+/// A driver that knows dma-buf gets as far as objecting to a descriptor that is none.
+fn dmabuf(port: &Port) -> String {
+    let Some(register) = port.register_dmabuf else { return "no (libibverbs is too old)".into() };
+    // SAFETY: the domain is live, and nothing can be registered without a descriptor.
+    unsafe {
+        register(port.pd, 0, rustix::param::page_size(), 0, -1, IBV_ACCESS_LOCAL_WRITE as i32)
+    };
+    match std::io::Error::last_os_error() {
+        error if error.raw_os_error() == Some(libc::EBADF) => "yes".into(),
+        error => format!("no ({})", error.to_string().split(" (").next().unwrap_or_default()),
+    }
 }

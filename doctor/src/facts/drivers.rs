@@ -1,0 +1,56 @@
+//! The kernel modules through which a network card reaches GPU memory.
+
+use std::io::{BufRead, BufReader, Read};
+
+use super::{Root, Sheet, yes_or_no};
+use crate::machine::Machine;
+
+const PEER_MODULES: [&str; 2] = ["nvidia_peermem", "nv_peer_mem"];
+/// Kernels have a tenth of this.
+const LONGEST_SYMBOL_TABLE: u64 = 256 << 20;
+
+pub fn read(root: &Root, sheet: &mut Sheet) {
+    let version = |module: &str| root.text(&format!("sys/module/{module}/version"));
+    sheet.note("driver", "nvidia", version("nvidia"));
+    let banner = root.line("proc/driver/nvidia/version", "NVRM version");
+    let flavour = |banner: String| if banner.contains("Open Kernel") { "open" } else { "closed" };
+    sheet.note("driver", "nvidia-modules", banner.map(flavour));
+    // Only NVIDIA's own OFED has mlx_compat, and it numbers mlx5_core as it numbers itself.
+    let ofed = version("mlx5_core").filter(|_| root.has("sys/module/mlx_compat"));
+    sheet.note("driver", "ofed", ofed);
+
+    let clients = root.list("sys/kernel/mm/memory_peers");
+    let loaded = PEER_MODULES.iter().filter(|module| root.has(&format!("sys/module/{module}")));
+    let mut modules: Vec<String> = loaded
+        .map(|module| format!("{module} {}", version(module).unwrap_or_default()).trim().into())
+        .collect();
+    if modules.is_empty() {
+        modules.extend(clients.iter().filter(|client| client.starts_with("nv")).cloned());
+    }
+    let or_none =
+        |names: &[String]| if names.is_empty() { "none".into() } else { names.join(", ") };
+    sheet.insist("driver", "peer-memory", root.has("sys/module").then(|| or_none(&modules)));
+    sheet.note("driver", "peer-memory-clients", (!modules.is_empty()).then(|| or_none(&clients)));
+
+    if !modules.is_empty() {
+        sheet.note("driver", "deadlocked-process", deadlocked_process(root));
+    } else if Machine(&sheet.0).gpus_and_cards().next().is_some() {
+        // Reading the symbols takes a moment, so it is done only where the answer matters.
+        sheet.insist("driver", "peer-memory-api", has_peer_memory_api(root).map(yes_or_no));
+    }
+}
+
+fn has_peer_memory_api(root: &Root) -> Option<bool> {
+    let table = BufReader::new(root.open("proc/kallsyms")?.take(LONGEST_SYMBOL_TABLE));
+    let mut lines = table.lines().map_while(Result::ok).peekable();
+    lines.peek()?;
+    Some(lines.any(|line| line.contains(" ib_register_peer_memory_client")))
+}
+
+fn deadlocked_process(root: &Root) -> Option<String> {
+    let is_stuck = |process: &String| {
+        let waiting_in = root.text(&format!("proc/{process}/wchan"));
+        waiting_in.is_some_and(|function| function == "ib_invalidate_peer_memory")
+    };
+    root.list("proc").into_iter().filter(|name| name.parse::<u32>().is_ok()).find(is_stuck)
+}

@@ -1,0 +1,92 @@
+//! Machines and attempts for tests, written as text.
+
+use bench_core::case::{Case, Mode, Op};
+use bench_core::host::Facts;
+use bench_core::memory::Pair;
+use bench_core::record::{Measurement, Outcome, Trial};
+use bench_core::words::choose;
+use strum::VariantArray;
+
+use crate::attempt::{Attempt, Remedy, compare};
+use crate::ladder::{LARGE, with_option, with_variable};
+use crate::snapshot::Snapshot;
+
+/// A server with nothing wrong: a GPU and a RoCE card under one switch.
+pub fn healthy() -> Facts {
+    let fact = |line: &str| line.split_once(" = ").map(|(name, value)| (name.into(), value.into()));
+    include_str!("fixtures/healthy.txt").lines().filter_map(fact).collect()
+}
+
+/// From `STACK OP MEMORY [SETTING...] | RESULT [| CURE]`. A result is GB/s and a path, or an outcome,
+/// a colon and a reason. A stack is a back end, or `fabric/PROVIDER`, or `mercury/PROTOCOL`.
+pub fn attempt(text: &str) -> Attempt {
+    let parts: Vec<&str> = text.split(" | ").collect();
+    let words: Vec<&str> = parts[0].split(' ').collect();
+    let (transport, carrier) = words[0].split_once('/').unwrap_or((words[0], ""));
+    let mut case =
+        Case::new(transport, choose("op", words[1], Op::VARIANTS).unwrap(), Mode::Bandwidth, LARGE);
+    case.memory = Pair::parse(words[2], str::parse).unwrap();
+    if !carrier.is_empty() {
+        case =
+            with_option(case, if transport == "fabric" { "provider" } else { "protocol" }, carrier);
+    }
+    for (name, value) in words[3..].iter().map(|setting| setting.split_once('=').unwrap()) {
+        match (name, name.strip_prefix("initiator.")) {
+            ("size", _) => case.size = value.parse().unwrap(),
+            (_, Some(name)) => _ = case.env.initiator.insert(name.into(), value.into()),
+            _ if name.contains('_') => case = with_variable(case, name, value),
+            _ => case = with_option(case, name, value),
+        }
+    }
+    let (first, rest) = parts[1].split_once([' ', ':']).unwrap_or((parts[1], ""));
+    let trial = match first.parse::<f64>() {
+        Ok(speed) => {
+            let (operations, elapsed_ns) = ((speed * 1000.0).round() as u64, case.size * 1000);
+            Trial::measured(
+                &case,
+                0,
+                Measurement { path: rest.into(), operations, elapsed_ns, ..Default::default() },
+            )
+        }
+        Err(_) => Trial::unmeasured(
+            &case,
+            0,
+            choose("outcome", first, Outcome::VARIANTS).unwrap(),
+            rest.trim().into(),
+        ),
+    };
+    let mut made = Attempt::of(&words[0].replace('/', " "), &case, &[&trial]).unwrap();
+    let cure = |change: &&str| Remedy {
+        change: (*change).into(),
+        result: attempt(&format!("{} | 99 a cure", parts[0])),
+    };
+    made.remedies.extend(parts.get(2).map(cure));
+    made
+}
+
+/// The healthy server after some changes, one a line: `NAME = VALUE`; `-PREFIX`, which removes
+/// facts; either after `peer `; and `> ATTEMPT`.
+pub fn scene(changes: &str) -> Snapshot {
+    let (mut machines, mut attempts) = (vec![healthy()], Vec::new());
+    for line in changes.lines().map(str::trim).filter(|line| !line.is_empty()) {
+        let (side, line) = line.strip_prefix("peer ").map_or((0, line), |line| (1, line));
+        machines.resize(machines.len().max(side + 1), healthy());
+        if let Some(text) = line.strip_prefix("> ") {
+            attempts.push(attempt(text));
+        } else if let Some(prefix) = line.strip_prefix('-') {
+            machines[side].retain(|name, _| !name.starts_with(prefix));
+        } else {
+            let (name, value) = line.split_once(" = ").unwrap();
+            machines[side].insert(name.into(), value.into());
+        }
+    }
+    compare(&mut attempts);
+    let is_remote = machines.len() > 1;
+    Snapshot::of(machines, &attempts, is_remote)
+}
+
+/// The settings of every property test: a fixed seed, so that a failure in CI repeats.
+pub fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

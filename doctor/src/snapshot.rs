@@ -1,0 +1,188 @@
+//! All that an examination found, as `doctor --json` saves it.
+//!
+//! Saved snapshots must open in every later release: add fields with defaults, and never rename one.
+
+use std::path::Path;
+
+use bench_core::finding::{Finding, Severity};
+use bench_core::host::Facts;
+use bench_core::record::Outcome;
+use serde::{Deserialize, Serialize};
+
+use crate::attempt::Attempt;
+use crate::layer::Layer;
+use crate::rules::{self, Diagnosis, Occasion};
+
+const FORMAT: u32 = 1;
+/// That of a large server is under a megabyte.
+const LONGEST_FILE: u64 = 32 << 20;
+/// Of the transfers that a finding explains, this many are quoted.
+const QUOTED: usize = 3;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// The version of this format. It also tells a snapshot from other JSON.
+    doctor: u32,
+    putget: String,
+    pub(crate) facts: Facts,
+    /// The target's, if it is a peer or has another environment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) target_facts: Option<Facts>,
+    pub(crate) probes: Vec<Probe>,
+    pub(crate) findings: Vec<Entry>,
+}
+
+/// An attempt without its case, whose environment may hold anything.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Probe {
+    pub layer: Layer,
+    pub stack: String,
+    pub op: String,
+    pub memory: String,
+    pub size_bytes: u64,
+    pub outcome: Outcome,
+    pub reason: String,
+    pub path: String,
+    pub bytes_per_s: Option<f64>,
+    pub slow: bool,
+    pub remedies: Vec<Tried>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tried {
+    pub change: String,
+    pub outcome: Outcome,
+    pub bytes_per_s: Option<f64>,
+    pub cures: bool,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub layer: Layer,
+    #[serde(flatten)]
+    pub finding: Finding,
+    /// The places in `probes` of those that it bears on.
+    pub probes: Vec<usize>,
+}
+
+impl Snapshot {
+    pub(crate) fn of(machines: Vec<Facts>, attempts: &[Attempt], is_remote: bool) -> Self {
+        let diagnoses = rules::apply(&machines, attempts, Occasion { is_remote, is_run: false });
+        let mut machines = machines.into_iter();
+        Self {
+            doctor: FORMAT,
+            putget: env!("CARGO_PKG_VERSION").into(),
+            facts: machines.next().unwrap_or_default(),
+            target_facts: machines.next(),
+            probes: attempts.iter().map(Probe::of).collect(),
+            findings: diagnoses
+                .into_iter()
+                .map(|diagnosis| Entry::of(diagnosis, attempts))
+                .collect(),
+        }
+    }
+
+    /// Without any transfer.
+    pub fn of_facts(facts: Facts) -> Self {
+        Self::of(vec![facts], &[], false)
+    }
+
+    pub fn to_json(&self) -> serde_json::Result<String> {
+        serde_json::to_string_pretty(self)
+    }
+
+    pub fn load(path: &Path) -> Result<Self, String> {
+        let text = bench_core::text::read(path, LONGEST_FILE);
+        text.and_then(|text| Self::parse(&text))
+            .map_err(|error| format!("{}: {error}", path.display()))
+    }
+
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            doctor: u32,
+        }
+
+        let not_one = |error| {
+            format!("this is no whole snapshot ({error}); make one with `putget doctor --json`")
+        };
+        let Versioned { doctor } = serde_json::from_str(text).map_err(not_one)?;
+        if doctor > FORMAT {
+            return Err(format!("it has format {doctor}, which needs a newer putget"));
+        }
+        serde_json::from_str(text).map_err(not_one)
+    }
+
+    /// Whether something fails.
+    pub fn has_error(&self) -> bool {
+        self.findings.iter().any(|entry| entry.finding.severity == Severity::Error)
+    }
+}
+
+impl Probe {
+    fn of(attempt: &Attempt) -> Self {
+        let tried = attempt.remedies.iter().map(|remedy| Tried {
+            change: remedy.change.clone(),
+            outcome: remedy.result.outcome,
+            bytes_per_s: remedy.result.bytes_per_s,
+            cures: attempt.is_cured_by(remedy),
+        });
+        Self {
+            layer: Layer::of(&attempt.case),
+            stack: attempt.stack.clone(),
+            op: attempt.case.op.to_string(),
+            memory: attempt.case.memory.to_string(),
+            size_bytes: attempt.case.size,
+            outcome: attempt.outcome,
+            reason: attempt.reason.clone(),
+            path: attempt.path.clone(),
+            bytes_per_s: attempt.bytes_per_s,
+            slow: attempt.is_slow(),
+            remedies: tried.collect(),
+        }
+    }
+}
+
+impl Entry {
+    /// Adds to the evidence what the transfers did, and to the fix what was seen to cure them.
+    fn of(Diagnosis { layer, mut finding, attempts: probes }: Diagnosis, all: &[Attempt]) -> Self {
+        let mut attempts: Vec<&Attempt> = probes.iter().map(|&index| &all[index]).collect();
+        attempts
+            .sort_by_key(|attempt| (attempt.remedies.is_empty(), attempt.bytes_per_s.is_none()));
+        let mut quoted: Vec<&Attempt> = Vec::new();
+        for &attempt in &attempts {
+            let is_new = |earlier: &&Attempt| {
+                earlier.reason != attempt.reason || earlier.stack != attempt.stack
+            };
+            if !attempt.remedies.is_empty() || quoted.len() < QUOTED && quoted.iter().all(is_new) {
+                quoted.push(attempt);
+            }
+        }
+        for attempt in &quoted {
+            finding.evidence.push(format!("{}: {}", attempt.name(), attempt.result()));
+            finding.evidence.extend(remedy_lines(attempt));
+        }
+        let more = attempts.len() - quoted.len();
+        finding.evidence.extend((more > 0).then(|| format!("and {more} more")));
+
+        let cures =
+            attempts.iter().flat_map(|a| a.remedies.iter().filter(|remedy| a.is_cured_by(remedy)));
+        let mut variables = cures.map(|cure| &cure.change).filter(|change| change.contains('='));
+        if let Some(setting) = variables.next().filter(|setting| !finding.fix.contains(*setting)) {
+            finding.fix = format!("`export {setting}` worked here; otherwise {}", finding.fix);
+        }
+        Self { layer, finding, probes }
+    }
+}
+
+fn remedy_lines(attempt: &Attempt) -> Vec<String> {
+    let (cures, others): (Vec<_>, Vec<_>) =
+        attempt.remedies.iter().partition(|remedy| attempt.is_cured_by(remedy));
+    let lines = cures.iter().map(|cure| {
+        let gain =
+            attempt.gain(cure).map(|gain| format!(", {gain:.0} times as fast")).unwrap_or_default();
+        format!("  cured by {}{gain}: {}", cure.change, cure.result.result())
+    });
+    let useless: Vec<&str> = others.iter().map(|remedy| remedy.change.as_str()).collect();
+    lines.chain((!useless.is_empty()).then(|| format!("  not by {}", useless.join(", ")))).collect()
+}

@@ -17,6 +17,7 @@ const BOTH_SCHEMES: &str =
     "--op rendezvous --size 41,602113 --option rendezvous=pull --option rendezvous=push";
 
 /// Emulation is slow, and with few iterations it still runs every path.
+const ENGINES: &str = "--option engine=batch --option engine=graph --option engine=resident";
 const IN_GUEST: &str = "--iterations 7 --timeout 60s";
 
 const OLD_FABRIC: &[Need] = &[Need::FabricOld];
@@ -119,6 +120,12 @@ pub fn tests() -> Vec<Test> {
 
     add("cuda", "stand_in", &[Need::Compiler], || format!("{GPU_PAIRS} {}", stand_in_cuda()));
     add("cuda", "stand_in_sm", &[Need::Compiler], || format!("{KERNEL_PAIRS} {}", stand_in_cuda()));
+    add("cuda", "stand_in_engines", &[Need::Compiler], || {
+        format!(
+            "{ENGINES} --option engine=auto --op put,rendezvous --memory pinned:cuda {}",
+            stand_in_cuda()
+        )
+    });
     add("cuda", "stand_in_both_schemes", &[Need::Compiler], || {
         format!("{BOTH_SCHEMES} --memory host:cuda,cuda:pinned {}", stand_in_cuda())
     });
@@ -137,6 +144,9 @@ pub fn tests() -> Vec<Test> {
     // Managed memory never runs on a real GPU unless a person asks for it.
     add("cuda", "gpu", &[Need::Gpu], || GPU_PAIRS.into());
     add("cuda", "gpu_sm", &[Need::Gpu], || KERNEL_PAIRS.into());
+    add("cuda", "gpu_engines", &[Need::Gpu], || {
+        format!("{ENGINES} --op put,get,rendezvous --memory pinned:cuda,cuda:pinned,cuda:cuda")
+    });
     add("cuda", "gpu_one_process", &[Need::Gpu], || {
         "--memory cuda:pinned,cuda:cuda --option processes=1".into()
     });

@@ -9,6 +9,9 @@ tests![
     staging_is_never_silent[Compiler],
     a_driver_error_names_the_call[Compiler],
     managed_memory_crosses_processes_where_it_can[Compiler],
+    each_engine_is_named_with_what_a_call_carries[Compiler],
+    a_resident_kernel_that_reaches_its_deadline_is_replaced[Compiler],
+    device_time_is_there_only_on_request[Compiler],
 ];
 
 fn cuda(flags: &str, status: i32) -> Output {
@@ -77,4 +80,48 @@ fn managed_memory_crosses_processes_where_it_can() {
         cuda("--memory cuda-managed,cuda-managed:cuda,cuda:cuda-managed --op send,eager", 0).rows();
     rows.iter().for_each(|row| row.assert("measured", ""));
     assert_contains(&cuda("--memory cuda-managed --op put", 2).stderr, "processes=1");
+}
+
+fn each_engine_is_named_with_what_a_call_carries() {
+    let path =
+        |flags: &str| cuda(&format!("--mode bandwidth {flags}"), 0).only_row()["path"].to_owned();
+    for (engine, buffers, wanted) in [
+        ("sm", 5, "sm kernel, up to 5 in a launch"),
+        ("batch", 40, "batched copies, up to 16 in a call"),
+        ("batch", 1, "batched copies"),
+        ("graph", 1, "graph of copies, up to 16 in a graph"),
+        ("resident", 1, "resident kernel"),
+    ] {
+        let flags = format!("--memory cuda --option engine={engine} --working-set {buffers}x");
+        assert_eq!(path(&flags), format!("cuda_ipc, {wanted}"));
+    }
+    assert_contains(&path("--memory host:cuda --option engine=auto"), "copy engine");
+    assert_contains(&cuda("--memory host:cuda --option engine=resident", 2).stderr, "pageable");
+}
+
+fn a_resident_kernel_that_reaches_its_deadline_is_replaced() {
+    let flags =
+        "--size 8,70001 --mode completion,bandwidth --working-set 3x --rate 500/s --iterations 30";
+    let lifetime = "--option engine=resident --env STAND_IN_LIFETIME_NS=20000000";
+    let rows =
+        putget(&format!("run --transport cuda --repeats 1 {flags} {lifetime} {}", stand_in_cuda()))
+            .exits(0)
+            .rows();
+    rows.iter().for_each(|row| row.assert("measured", ""));
+    assert_eq!(&rows[0]["path"], "cuda_ipc, resident kernel, inline");
+}
+
+fn device_time_is_there_only_on_request() {
+    let output = cuda(
+        "--op put,send --mode completion,bandwidth --option timing=host --option timing=device",
+        0,
+    );
+    for row in output.rows() {
+        if row["case"].contains("timing=host") {
+            assert_eq!(&row["device_mean_ns"], "");
+        } else {
+            assert!(row.number("device_mean_ns") > 0.0, "{row:?}");
+        }
+    }
+    assert_contains(&output.stdout, "on device");
 }

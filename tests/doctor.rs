@@ -105,12 +105,18 @@ fn the_lowest_broken_layer_is_named() {
 
 fn a_peer_shows_what_the_sides_disagree_on() {
     let server = Server::on_loopback(&library(Need::UcxNew, "ucx"));
-    let flags = format!("--transport tcp,ucx --memory host --no-remedies --timeout 1s {}", library(Need::UcxOld, "ucx"));
+    let flags = format!(
+        "--transport tcp,ucx --memory host --no-remedies --timeout 1s {}",
+        library(Need::UcxOld, "ucx")
+    );
     let stdout = putget(&format!("doctor {flags} --peer {}", server.address)).output().stdout;
     assert_contains(&stdout, "[sides-differ]: one side has UCX 1.13.1 and the other UCX 1.22");
     let disagreement = stdout.lines().find(|line| line.starts_with("ucx/about")).unwrap();
     assert!(disagreement.find("UCX 1.13") < disagreement.find("UCX 1.22"), "{stdout}");
-    assert!(stdout.lines().any(|line| line.starts_with("tcp ") && line.ends_with("B/s")), "{stdout}");
+    assert!(
+        stdout.lines().any(|line| line.starts_with("tcp ") && line.ends_with("B/s")),
+        "{stdout}"
+    );
 }
 
 /// The bridge at 02:01.0 is below the guest's switch, and the kernel turns its ACS on.

@@ -51,7 +51,11 @@ fn changes(attempt: &Attempt, machine: Machine, is_remote: bool) -> Vec<Change> 
     let gid = &gid.filter(|_| rdma && fails).map(|index| index.to_string()).unwrap_or_default();
     let variables = [
         (ucx && is_set("UCX_TLS") && attempt.stack != "ucx rc", "UCX_TLS", "all"),
-        (ucx && on_gpu && !attempt.over_rdma() && !is_remote, "UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on"),
+        (
+            ucx && on_gpu && !attempt.over_rdma() && !is_remote,
+            "UCX_CUDA_IPC_ENABLE_GET_ZCOPY",
+            "on",
+        ),
         (ucx && on_gpu && rdma, "UCX_IB_GPU_DIRECT_RDMA", "no"),
         (ucx && rdma && fails, "UCX_UD_VERBS_ETH_DGID_CHECK", "n"),
         (ucx && !gid.is_empty(), "UCX_IB_GID_INDEX", gid),

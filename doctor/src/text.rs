@@ -74,7 +74,8 @@ fn state(snapshot: &Snapshot, layer: Layer) -> &'static str {
     };
     let works = probes().any(|probe| probe.outcome == Outcome::Measured);
     let breaks = findings().any(|entry| is_break(snapshot, entry));
-    if has(Severity::Error) || breaks && !works || probes().any(|probe| probe.outcome.is_failure()) {
+    if has(Severity::Error) || breaks && !works || probes().any(|probe| probe.outcome.is_failure())
+    {
         "BROKEN"
     } else if breaks {
         "limited"
@@ -84,8 +85,7 @@ fn state(snapshot: &Snapshot, layer: Layer) -> &'static str {
         "absent"
     } else if has(Severity::Unknown) {
         UNKNOWN
-    } else if works || layer == Layer::Rdma && machine.get("verbs/about").is_some()
-    {
+    } else if works || layer == Layer::Rdma && machine.get("verbs/about").is_some() {
         "works"
     } else {
         "not tried"

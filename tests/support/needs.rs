@@ -142,6 +142,7 @@ pub fn stand_in_cuda() -> &'static str {
             "-O2",
             "-shared",
             "-fPIC",
+            "-pthread",
             "-Wall",
             "-Werror",
             "-Wl,-Bsymbolic",

@@ -6,9 +6,11 @@
 // STAND_IN_NO_PEER=1 takes peer access away; STAND_IN_FAIL=cuName makes that function fail.
 
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -17,11 +19,28 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <vector>
 
+// Each block is one thread. Only a resident kernel's blocks run at the same time.
 #define __global__
 #define __device__
-static const struct { unsigned x; } blockIdx{0}, threadIdx{0}, blockDim{1}, gridDim{1};
+#define __launch_bounds__(...)
+#define __shared__
+#define __syncthreads()
+#define __threadfence() __sync_synchronize()
+#define __threadfence_system() __sync_synchronize()
+#define __ldcv(address) (*(address))
+#define PAUSE() sched_yield()
+#define ring_of(doorbell) Doorbell{LOAD(&doorbell->posted), LOAD(&doorbell->payload)}
+struct Index { unsigned x, y; };
+static thread_local Index blockIdx{0, 0}, threadIdx{0, 0}, blockDim{1, 1}, gridDim{1, 1};
+static unsigned long long now_ns() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
+static unsigned atomicInc(unsigned *p, unsigned most) {
+    unsigned old = *p;
+    while (!__atomic_compare_exchange_n(p, &old, old >= most ? 0 : old + 1, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {}
+    return old;
+}
 struct uint4 { unsigned x, y, z, w; };
 template <typename T> T atomicAdd(T *p, T v) { return __atomic_fetch_add(p, v, __ATOMIC_SEQ_CST); }
 template <typename T> T atomicExch(T *p, T v) { return __atomic_exchange_n(p, v, __ATOMIC_SEQ_CST); }
@@ -33,9 +52,12 @@ namespace {
 
 enum { OK, INVALID = 1, NO_DEVICE = 100, NO_CONTEXT = 201, NOT_READY = 600, ILLEGAL = 700, PLANTED = 999 };
 
+enum { MULTIPROCESSORS = 16 };
+
 struct Range { size_t len; u8 *data; int file; };
-struct Stream { std::deque<std::function<void()>> work; u64 submitted = 0, done = 0; };
-struct Event { Stream *stream; u64 after; bool asked; };
+typedef std::deque<std::function<void()>> Work;
+struct Stream { Work work, *capture = nullptr; u64 submitted = 0, done = 0; bool asked = false; std::vector<std::thread> blocks; };
+struct Event { Stream *stream; u64 after; bool asked; u64 time; };
 struct Handle { int process, file; size_t len; char rest[48]; };
 
 std::recursive_mutex lock;
@@ -76,8 +98,33 @@ int release(u64 address, bool unmap) {
 
 int submit(Stream *stream, std::function<void()> work) {
     if (!stream) return work(), OK;
+    if (stream->capture) return stream->capture->push_back(work), OK;
     stream->work.push_back(work);
-    return stream->submitted++, OK;
+    return stream->submitted++, stream->asked = false, OK;
+}
+
+void run(Stream *stream, u64 until) {
+    for (; stream->done < until; stream->done++) stream->work.front()(), stream->work.pop_front();
+}
+
+void synchronise(Stream *stream) {
+    for (auto &block : stream->blocks) block.join();
+    stream->blocks.clear();
+    run(stream, stream->submitted);
+}
+
+// STAND_IN_LIFETIME_NS makes it reach its deadline early.
+int start_resident(Stream *stream, unsigned blocks, Orders orders) {
+    synchronise(stream);
+    u64 extent = (orders.rows - 1) * orders.stride + orders.len;
+    orders.to = reach((u64)orders.to, extent), orders.from = reach((u64)orders.from, extent);
+    orders.relay = (u64 *)reach((u64)orders.relay, 8);
+    orders.chunks_done = (u32 *)reach((u64)orders.chunks_done, 4 * (orders.mask + 1));
+    if (!orders.to || !orders.from || !orders.relay || !orders.chunks_done) return ILLEGAL;
+    if (const char *time = getenv("STAND_IN_LIFETIME_NS")) orders.lifetime_ns = atoll(time);
+    for (unsigned block = 0; block < blocks; block++)
+        stream->blocks.emplace_back([=] { blockIdx.x = block, gridDim.x = blocks, resident(orders); });
+    return OK;
 }
 
 bool planted(const char *function) {
@@ -109,7 +156,7 @@ int cuDriverGetVersion(int *version) { return *version = 12000, OK; }
 int cuDeviceGetCount(int *count) { return *count = visible.size(), OK; }
 int cuDeviceGet(int *device, int number) { return *device = visible.at(number), OK; }
 int cuDeviceGetName(char *name, int len, int) { return snprintf(name, len, "Stand-in GPU"), OK; }
-int cuDeviceGetAttribute(int *value, int, int) { return *value = 0, OK; }
+int cuDeviceGetAttribute(int *value, int which, int) { return *value = which == MULTIPROCESSORS ? 2 : 0, OK; }
 int cuDeviceGetPCIBusId(char *id, int len, int device) { return snprintf(id, len, "FFFF:0%d:00.0", device), OK; }
 int cuDeviceGetByPCIBusId(int *device, const char *id) {
     for (int known : visible)
@@ -165,29 +212,59 @@ int cuMemcpyAsync(u64 to, u64 from, size_t len, Stream *stream) {
     u8 *target = reach_or_host(to, len), *source = reach_or_host(from, len);
     return submit(stream, [=] { memcpy(target, source, len); });
 }
+int cuMemcpyBatchAsync(u64 *to, u64 *from, size_t *lens, size_t count, void *, size_t *, size_t, size_t *, Stream *stream) {
+    IN_CONTEXT;
+    for (size_t i = 0; i < count; i++) {
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (to[earlier] == to[i]) return INVALID;
+        cuMemcpyAsync(to[i], from[i], lens[i], stream);
+    }
+    return OK;
+}
+int cuMemsetD8Async(u64 address, u8 value, size_t len, Stream *stream) {
+    IN_CONTEXT;
+    u8 *data = reach(address, len);
+    return data ? submit(stream, [=] { memset(data, value, len); }) : INVALID;
+}
 int cuMemcpyHtoD_v2(u64 to, u64 from, size_t len) { return cuMemcpyAsync(to, from, len, nullptr); }
 int cuMemcpyDtoH_v2(u64 to, u64 from, size_t len) { return cuMemcpyAsync(to, from, len, nullptr); }
 
 int cuStreamCreate(Stream **stream, unsigned) { IN_CONTEXT; return *stream = new Stream, OK; }
 int cuStreamDestroy_v2(Stream *stream) { return delete stream, OK; }
+int cuStreamSynchronize(Stream *stream) { return synchronise(stream), OK; }
+int cuStreamQuery(Stream *stream) {
+    ANYWHERE;
+    if (!stream->blocks.empty() || !stream->asked) return stream->asked = true, NOT_READY;
+    return run(stream, stream->submitted), OK;
+}
+int cuStreamBeginCapture_v2(Stream *stream, int) { IN_CONTEXT; return stream->capture = new Work, OK; }
+int cuStreamEndCapture(Stream *stream, Work **graph) { return *graph = stream->capture, stream->capture = nullptr, OK; }
+int cuGraphInstantiateWithFlags(Work **runnable, Work *graph, u64) { return *runnable = new Work(*graph), OK; }
+int cuGraphDestroy(Work *graph) { return delete graph, OK; }
+int cuGraphExecDestroy(Work *graph) { return delete graph, OK; }
+int cuGraphLaunch(Work *graph, Stream *stream) {
+    IN_CONTEXT;
+    for (auto &work : *graph) submit(stream, work);
+    return OK;
+}
+int cuEventElapsedTime(float *time, Event *start, Event *end) { return *time = (end->time - start->time) / 1e6, OK; }
 int cuEventCreate(Event **event, unsigned) { IN_CONTEXT; return *event = new Event, OK; }
 int cuEventDestroy_v2(Event *event) { return delete event, OK; }
-int cuEventRecord(Event *event, Stream *stream) { IN_CONTEXT; return *event = {stream, stream->submitted, false}, OK; }
+int cuEventRecord(Event *event, Stream *stream) { IN_CONTEXT; return *event = {stream, stream->submitted, false, now_ns()}, OK; }
 int cuEventQuery(Event *event) {
     ANYWHERE;
     if (!event->asked) return event->asked = true, NOT_READY;
-    for (Stream *stream = event->stream; stream->done < event->after; stream->done++)
-        stream->work.front()(), stream->work.pop_front();
-    return OK;
+    return run(event->stream, event->after), event->time = now_ns(), OK;
 }
 
 int cuModuleLoadData(void **module, const char *) { IN_CONTEXT; return *module = context, OK; }
 int cuModuleGetFunction(const char **kernel, void *, const char *name) { return *kernel = strdup(name), OK; }
-int cuLaunchKernel(const char *kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+int cuLaunchKernel(const char *kernel, unsigned blocks, unsigned layers, unsigned, unsigned, unsigned, unsigned,
                    unsigned, Stream *stream, u64 **arguments, void **) {
     IN_CONTEXT;
     std::string name = kernel;
-    int count = name == "fill" ? 7 : name == "check" ? 8 : name == "copy" ? 3 : 6;
+    if (name == "resident") return start_resident(stream, blocks, *(Orders *)arguments[0]);
+    int count = name == "fill" ? 7 : name == "check" ? 8 : 6;
     u64 a[8] = {};
     for (int i = 0; i < count; i++) a[i] = *arguments[i];
     if (name == "fill" || name == "check") {
@@ -197,10 +274,13 @@ int cuLaunchKernel(const char *kernel, unsigned, unsigned, unsigned, unsigned, u
         u64 *result = (u64 *)reach(a[7], 16);
         return submit(stream, [=] { check(base, a[1], a[2], a[3], a[4], a[5], a[6], result); });
     }
-    u8 *first = reach(a[0], a[2]), *second = reach(a[1], a[2]);
+    u64 extent = name == "copy" ? (a[5] - 1) * a[3] + a[2] : a[2];
+    u8 *first = reach(a[0], extent), *second = reach(a[1], extent);
     if (!first || !second) return ILLEGAL;
-    if (name == "copy") return submit(stream, [=] { copy(first, second, a[2]); });
-    return submit(stream, [=] { atomic(first, second, a[2], a[3], a[4], a[5]); });
+    if (name == "atomic") return submit(stream, [=] { atomic(first, second, a[2], a[3], a[4], a[5]); });
+    return submit(stream, [=] {
+        for (blockIdx.y = 0; blockIdx.y < layers; blockIdx.y++) copy(first, second, a[2], a[3], a[4], a[5]);
+    });
 }
 
 }  // extern "C"

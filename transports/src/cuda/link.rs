@@ -3,33 +3,52 @@
 use bench_core::backend::Setup;
 use bench_core::buffer::Buffer;
 use bench_core::case::{Case, Op};
+use bench_core::layout::Rows;
 use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
 use bench_core::memory::{Kind, Memory, Pair};
 use bench_core::{Error, Peer, Result};
 use cudarc::driver::sys;
 
+use super::Tag;
 use super::bounce::Cells;
+use super::engine::{Engine, Task};
 use super::route::{self, Route};
 use super::stream::Stream;
-use crate::gpu::{Gpu, Pin, call};
+use crate::gpu::{Gpu, Kernels, Pin, call};
 use crate::mailbox::Mailbox;
 use crate::memory::{Mapped, Remote, copy};
 
-/// A finished job completes its token, and may owe the other side a signal.
-type Tag = (Token, Option<Signal>);
-
 pub enum Slot {
-    Copy { from: usize, to: usize, tag: Tag },
+    /// Of the next row.
+    Copy(Tag),
     Arrival,
-    Send { from: usize, token: Token },
-    Receive { to: usize, token: Token },
-    Atomic { addresses: [usize; 2], values: [u64; 2], token: Token },
-    Register { address: usize },
+    Send {
+        from: usize,
+        token: Token,
+    },
+    Receive {
+        to: usize,
+        token: Token,
+    },
+    Atomic {
+        addresses: [usize; 2],
+        values: [u64; 2],
+        token: Token,
+    },
+    Register {
+        address: usize,
+    },
 }
 
 pub struct CudaLink {
     /// Absent on a side that gives no GPU any work.
+    gpu: Option<&'static Gpu>,
+    /// Copies rows between the buffers.
+    engine: Option<Engine>,
+    /// Takes the other jobs: atomics, and copies to and from cells.
     stream: Option<Stream<Tag>>,
+    /// With these, kernels do the stream's jobs.
+    kernels: Option<&'static Kernels>,
     mailbox: Mailbox,
     op: Op,
     is_eager: bool,
@@ -62,31 +81,68 @@ impl CudaLink {
 
         let works = route.works(case, setup.side);
         let (gpu, direct) = works.then(|| choose_gpu(setup, theirs.as_ref())).transpose()?.unzip();
-        let stream = gpu.map(|gpu| Stream::new(gpu, case, 2 * setup.depth())).transpose()?;
         let mapped = theirs.as_ref().map(|theirs| map(theirs, case, route, gpu)).transpose()?;
         let direct = direct.unwrap_or(true);
-        let direct = peer.exchange(&direct)? && direct;
 
-        // With eager messages, only the cells are host memory that a GPU touches.
-        let view = |address, pinned: bool| match &stream {
-            Some(stream) if pinned && address != 0 => stream.view_of_pinned(address),
+        // Kernels have addresses of their own for host memory. With eager messages, only the cells
+        // are host memory that a GPU touches.
+        let view = |address, pinned: bool| match gpu {
+            Some(gpu) if pinned && address != 0 => gpu.view_of_pinned(address),
             _ => Ok(address),
         };
         let (pair, addresses, eager) = (case.memory, setup.addresses(), route == Route::Eager);
         let is_pinned = |memory: Memory| memory.kind == Kind::Pinned;
-        let remote_is_pinned = theirs.is_some_and(|theirs| pins(&theirs, case, route));
+        let far = mapped.as_ref().map_or(0, Mapped::address);
+        let remote_is_pinned = theirs.as_ref().is_some_and(|theirs| pins(theirs, case, route));
         let cells_are_pinned = own_cells.as_ref().is_some_and(|cells| is_pinned(cells.memory()));
+        let kernels = gpu.filter(|_| route::uses_kernel(case)).map(Gpu::kernels).transpose()?;
+
+        let (depth, copies_rows) = (2 * setup.depth(), route.copies_rows(case));
+        let engine = |gpu: &'static Gpu| {
+            let bases = if route.pulls() {
+                Pair { source: far, ..addresses }
+            } else {
+                Pair { destination: far, ..addresses }
+            };
+            let views = Pair {
+                source: view(bases.source, is_pinned(pair.source))?,
+                destination: view(bases.destination, is_pinned(pair.destination))?,
+            };
+            let owner = match theirs.as_ref().filter(|_| !route.pulls()) {
+                _ if pair.destination.kind != Kind::Cuda => None,
+                Some(theirs) => Some(theirs.gpu()?),
+                None => Some(Gpu::get(pair.destination.device)?),
+            };
+            let is_local = owner.is_some_and(|owner| owner.bus_id() == gpu.bus_id());
+            // Without peer access, only the driver's own copies work.
+            let name = case.option("engine").filter(|_| direct).unwrap_or("copy");
+            gpu.enter()
+                .and_then(|()| Engine::new(Task { case, gpu, bases, views, is_local, depth }, name))
+        };
+        let engine = gpu.filter(|_| copies_rows).map(engine).transpose()?;
+        let stream =
+            gpu.filter(|_| !copies_rows).map(|gpu| Stream::new(gpu, case, depth)).transpose()?;
+        let mine = engine.as_ref().map(Engine::describe);
+        let (is_direct_there, its) = peer.exchange(&(direct, mine.clone()))?;
+
+        let for_stream = |address, pinned: bool| view(address, pinned && kernels.is_some());
         Ok(Self {
             local: Pair {
-                source: view(addresses.source, is_pinned(pair.source) && !eager)?,
-                destination: view(addresses.destination, is_pinned(pair.destination) && !eager)?,
+                source: for_stream(addresses.source, is_pinned(pair.source) && !eager)?,
+                destination: for_stream(
+                    addresses.destination,
+                    is_pinned(pair.destination) && !eager,
+                )?,
             },
-            remote: view(mapped.as_ref().map_or(0, Mapped::address), remote_is_pinned)?,
-            own_cells: view(
+            remote: for_stream(far, remote_is_pinned)?,
+            own_cells: for_stream(
                 own_cells.as_ref().map_or(0, |cells| cells.address()),
                 cells_are_pinned,
             )?,
+            gpu,
+            engine,
             stream,
+            kernels,
             mailbox,
             op: case.op,
             is_eager: eager,
@@ -95,7 +151,7 @@ impl CudaLink {
             cells,
             sent: 0,
             taken: 0,
-            path: describe(case, route, direct),
+            path: describe(case, route, mine.or(its), direct && is_direct_there),
             _memory: (mapped, own_cells, buffers.clone()),
         })
     }
@@ -103,6 +159,21 @@ impl CudaLink {
     #[inline(always)]
     fn stream(&mut self) -> &mut Stream<Tag> {
         self.stream.as_mut().expect("a side that gives a GPU work has a stream")
+    }
+
+    /// Gives the stream one job.
+    #[inline(always)]
+    fn submit(
+        &mut self,
+        tag: Tag,
+        more: bool,
+        job: impl FnOnce(sys::CUstream, Option<&Kernels>) -> Result<()>,
+    ) -> Result<Posted> {
+        let kernels = self.kernels;
+        let stream = self.stream();
+        stream.add(tag);
+        job(stream.begin()?, kernels)?;
+        stream.submitted(1, more).map(|()| Posted::Pending)
     }
 
     /// One of an eager message's two copies: by the GPU if the buffer is on one, else by the CPU.
@@ -118,7 +189,13 @@ impl CudaLink {
         // SAFETY: one address is a row and the other a cell, and `_memory` keeps both.
         unsafe {
             if on_device {
-                return self.stream().copy(from, to, size, tag, more).map(|()| Posted::Pending);
+                return self.submit(tag, more, |stream, kernels| match kernels {
+                    Some(kernels) => {
+                        let row = Rows { start: 0, len: size, stride: 0, count: 1 };
+                        kernels.copy(stream, Pair { source: from, destination: to }, row, 0, 1)
+                    }
+                    None => call!(cuMemcpyAsync(to as u64, from as u64, size, stream)),
+                });
             }
             copy(from, to, size);
         }
@@ -147,7 +224,9 @@ fn choose_gpu(setup: &Setup, theirs: Option<&Remote>) -> Result<(&'static Gpu, b
     for other in involved {
         direct &= gpu.reach(other)?;
     }
-    if !direct && (!setup.case.in_one_process() || route::uses_kernel(setup.case)) {
+    let is_by_driver = !setup.case.op.is_atomic()
+        && matches!(setup.option("engine"), None | Some("copy" | "auto"));
+    if !direct && (!setup.case.in_one_process() || !is_by_driver) {
         return Err(Error::unsupported(
             "the two GPUs have no peer access (see `nvidia-smi topo -p2p r`); with processes=1 and \
              engine=copy the driver stages through the host",
@@ -171,7 +250,7 @@ fn map(theirs: &Remote, case: &Case, route: Route, gpu: Option<&'static Gpu>) ->
     }
 }
 
-fn describe(case: &Case, route: Route, direct: bool) -> String {
+fn describe(case: &Case, route: Route, engine: Option<String>, direct: bool) -> String {
     let pair = case.memory;
     let both_on_device = pair.source.on_device() && pair.destination.on_device();
     let across = match route.mapped(case).map_or(both_on_device, Memory::on_device) {
@@ -183,7 +262,11 @@ fn describe(case: &Case, route: Route, direct: bool) -> String {
         true => "cuda_ipc",
         false => "shared host memory",
     };
-    let engine = if route::uses_kernel(case) { "sm kernel" } else { "copy engine" };
+    let engine = engine.as_deref().unwrap_or(if route::uses_kernel(case) {
+        "sm kernel"
+    } else {
+        "copy engine"
+    });
     let pageable = pair.has(Kind::Host) || pair.has(Kind::Huge);
     let notes = [
         (route == Route::Eager && both_on_device).then_some("eager, staged in GPU memory"),
@@ -200,13 +283,8 @@ impl Link for CudaLink {
     fn prepare(&mut self, work: Work, token: Token) -> Result<Slot> {
         let (local, remote) = (self.local, self.remote);
         Ok(match work {
-            Work::Put { at, announce } => {
-                let tag = (token, announce.then_some(Signal::Arrived));
-                Slot::Copy { from: local.source + at, to: remote + at, tag }
-            }
-            Work::Get { at } => {
-                Slot::Copy { from: remote + at, to: local.destination + at, tag: (token, None) }
-            }
+            Work::Put { announce, .. } => Slot::Copy((token, announce.then_some(Signal::Arrived))),
+            Work::Get { .. } => Slot::Copy((token, None)),
             Work::Arrival { .. } => Slot::Arrival,
             Work::Send { at } => Slot::Send { from: local.source + at, token },
             Work::Receive { at } => Slot::Receive { to: local.destination + at, token },
@@ -223,14 +301,19 @@ impl Link for CudaLink {
     fn post(&mut self, slot: &mut Slot, more: bool) -> Result<Posted> {
         let (op, size) = (self.op, self.size);
         match *slot {
-            Slot::Copy { from, to, tag } => {
-                // SAFETY: both are rows of buffers that `_memory` keeps, and the GPU reaches them.
-                unsafe { self.stream().copy(from, to, size, tag, more) }.map(|()| Posted::Pending)
+            Slot::Copy(tag) => {
+                let engine = self.engine.as_mut().expect("a side that copies has an engine");
+                engine.post(tag, more).map(|()| Posted::Pending)
             }
             Slot::Atomic { addresses, values, token } => {
-                // SAFETY: as for a copy, and the layout aligns the words.
-                unsafe { self.stream().atomic((op, size), addresses, values, (token, None), more) }
-                    .map(|()| Posted::Pending)
+                self.submit((token, None), more, |stream, kernels| {
+                    // SAFETY: both are aligned words of buffers that `_memory` keeps, and the GPU reaches them.
+                    unsafe {
+                        kernels
+                            .expect("atomics use kernels")
+                            .atomic(stream, op, size, addresses, values)
+                    }
+                })
             }
             Slot::Arrival if self.signals(Signal::Arrived) > self.taken => {
                 self.taken += 1;
@@ -258,11 +341,15 @@ impl Link for CudaLink {
 
     #[inline(always)]
     fn poll(&mut self, mut completed: impl FnMut(Token)) -> Result<()> {
-        let Some(stream) = &mut self.stream else { return Ok(()) };
-        stream.poll(|(token, signal)| {
+        let finished = |(token, signal): Tag| {
             signal.into_iter().for_each(|signal| self.mailbox.signal(signal));
             completed(token);
-        })
+        };
+        match (&mut self.engine, &mut self.stream) {
+            (Some(engine), _) => engine.poll(finished),
+            (_, Some(stream)) => stream.poll(finished),
+            _ => Ok(()),
+        }
     }
 
     #[inline(always)]
@@ -285,6 +372,15 @@ impl Link for CudaLink {
     }
 
     fn enter(&mut self) -> Result<()> {
-        self.stream.as_ref().map_or(Ok(()), |stream| stream.gpu().enter())
+        self.gpu.map_or(Ok(()), Gpu::enter)?;
+        self.engine.as_mut().map_or(Ok(()), Engine::start)
+    }
+
+    fn leave(&mut self) -> Result<()> {
+        self.engine.as_mut().map_or(Ok(()), Engine::stop)
+    }
+
+    fn device_ns(&self) -> Option<u64> {
+        self.engine.as_ref().and_then(Engine::stream).or(self.stream.as_ref())?.busy_ns()
     }
 }

@@ -1,6 +1,7 @@
 //! Native CUDA: one side maps the other's buffer, by IPC if it is on a GPU, and a stream copies.
 
 mod bounce;
+mod engine;
 mod link;
 mod route;
 mod stream;
@@ -9,12 +10,16 @@ use bench_core::backend::{Backend, Descriptor, Device, OptionSpec, Setup, Values
 use bench_core::buffer::{Buffer, Request};
 use bench_core::case::{Case, Op};
 use bench_core::host::Facts;
+use bench_core::link::{Signal, Token};
 use bench_core::memory::Memory;
 use bench_core::{Connection, Peer, Result};
 
 use crate::memory;
 use crate::{gpu, rendezvous};
 use route::Route;
+
+/// A finished job completes its token, and may owe the other side a signal.
+type Tag = (Token, Option<Signal>);
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     name: "cuda",
@@ -34,8 +39,15 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     options: &[
         OptionSpec {
             name: "engine",
-            help: "what moves the data: the GPU's copy engines, or a kernel on its SMs",
-            values: Values::OneOf(&["copy", "sm"]),
+            help: "what moves the data: a copy or a kernel for each call, a batch or a graph of copies, a \
+                   kernel that stays, or the fastest of them",
+            values: Values::OneOf(engine::NAMES),
+            per_side: false,
+        },
+        OptionSpec {
+            name: "timing",
+            help: "device adds the time by the GPU's own events",
+            values: Values::OneOf(&["host", "device"]),
             per_side: false,
         },
         rendezvous::OPTION,

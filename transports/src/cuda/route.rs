@@ -4,6 +4,7 @@ use bench_core::Side;
 use bench_core::case::{Case, Op};
 use bench_core::memory::{Kind, Memory};
 
+use super::engine;
 use crate::memory::Sharing;
 use crate::rendezvous::Scheme;
 
@@ -21,6 +22,10 @@ pub enum Route {
 
 pub fn uses_kernel(case: &Case) -> bool {
     case.op.is_atomic() || case.option("engine") == Some("sm")
+}
+
+pub fn is_device_timed(case: &Case) -> bool {
+    case.option("timing") == Some("device")
 }
 
 impl Route {
@@ -42,6 +47,11 @@ impl Route {
 
     pub fn scheme(self) -> Option<Scheme> {
         if let Self::Rendezvous(scheme) = self { Some(scheme) } else { None }
+    }
+
+    /// Whether an engine copies the rows from one buffer to the other.
+    pub fn copies_rows(self, case: &Case) -> bool {
+        !case.op.is_atomic() && !matches!(self, Self::Eager | Self::Register)
     }
 
     /// Whether the copying side maps the source, as opposed to the destination.
@@ -80,12 +90,13 @@ pub fn objection(case: &Case) -> Option<String> {
     let (memory, route) = (case.memory, Route::of(case));
     let pageable = memory.has(Kind::Host) || memory.has(Kind::Huge);
     let managed = route.mapped(case).is_some_and(|mapped| mapped.kind == Kind::CudaManaged);
+    let engine = || engine::objection(case, case.option("engine")?);
     let message = match route {
         Route::Register if matches!(memory.source.kind, Kind::Pinned | Kind::CudaManaged) => {
             "pinned and managed memory need no registration with CUDA; use source memory host, \
              huge or cuda"
         }
-        Route::Register => return None,
+        Route::Register => return engine(),
         _ if !memory.on_device() => {
             "the cuda back end needs GPU memory at one end; use memory such as pinned:cuda or \
              cuda:cuda, or transport shm"
@@ -99,7 +110,7 @@ pub fn objection(case: &Case) -> Option<String> {
         _ if managed && !case.in_one_process() => {
             "another process cannot map managed memory; use op send or eager, or processes=1"
         }
-        _ => return None,
+        _ => return engine(),
     };
     Some(message.into())
 }

@@ -4,57 +4,77 @@ use std::collections::VecDeque;
 use std::ptr::null_mut;
 
 use bench_core::Result;
-use bench_core::case::{Case, Op};
-use cudarc::driver::sys::{self, CUevent_flags, CUresult, CUstream_flags};
+use bench_core::case::Case;
+use cudarc::driver::sys::{self, CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags};
 
-use crate::gpu::{Gpu, Kernels, call, check};
+use super::route;
+use crate::gpu::{Gpu, call, check};
 
 /// An event costs about as much as a small copy, so in a burst one covers this share of the window.
 /// The rest of the window keeps the GPU busy meanwhile.
 const EVENTS_PER_WINDOW: u32 = 4;
 
-/// Each job carries a tag, which `poll` hands back.
+/// Each job carries a tag, which `poll` hands back. A job is `add`ed; then its call is made on the
+/// handle from `begin`, and `submitted` follows.
 pub struct Stream<Tag> {
     gpu: &'static Gpu,
-    stream: sys::CUstream,
-    /// With these a kernel does the work; without, a copy engine.
-    kernels: Option<&'static Kernels>,
+    stream: CUstream,
     jobs: VecDeque<Tag>,
     /// Recorded events, each with the number of jobs that it ends.
-    marks: VecDeque<(sys::CUevent, usize)>,
-    spare_events: Vec<sys::CUevent>,
+    marks: VecDeque<(CUevent, usize)>,
+    spare_events: Vec<CUevent>,
     unmarked: usize,
     jobs_per_event: usize,
+    /// With one job at a time, asking the stream itself saves the event.
+    is_serial: bool,
+    /// If the device's time is wanted: the event with which the stream last became busy.
+    busy_since: Option<CUevent>,
+    busy_ns: f64,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
 unsafe impl<Tag: Send> Send for Stream<Tag> {}
 
+#[inline(always)]
+fn is_ready(result: CUresult) -> Result<bool> {
+    if result == CUresult::CUDA_ERROR_NOT_READY {
+        return Ok(false);
+    }
+    check(result, "a copy on the GPU").map(|()| true)
+}
+
 impl<Tag> Stream<Tag> {
     /// At most `depth` jobs may be unfinished at once.
     pub fn new(gpu: &'static Gpu, case: &Case, depth: usize) -> Result<Self> {
         gpu.enter()?;
+        let is_timed = route::is_device_timed(case);
         let mut stream = Self {
             gpu,
             stream: null_mut(),
-            kernels: super::route::uses_kernel(case).then(|| gpu.kernels()).transpose()?,
             jobs: VecDeque::with_capacity(depth),
             marks: VecDeque::with_capacity(depth),
-            spare_events: Vec::with_capacity(depth),
+            spare_events: Vec::with_capacity(depth + 1),
             unmarked: 0,
             jobs_per_event: case.window.div_ceil(EVENTS_PER_WINDOW) as usize,
+            is_serial: case.window == 1 && !is_timed && !case.op.is_message(),
+            busy_since: None,
+            busy_ns: 0.0,
         };
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the output is live.
         unsafe { call!(cuStreamCreate(&mut stream.stream, flags)) }?;
-        for _ in 0..depth {
+        let flags = if is_timed {
+            CUevent_flags::CU_EVENT_DEFAULT
+        } else {
+            CUevent_flags::CU_EVENT_DISABLE_TIMING
+        };
+        for _ in 0..depth + usize::from(is_timed) {
             let mut event = null_mut();
             // SAFETY: the output is live.
-            unsafe {
-                call!(cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))
-            }?;
+            unsafe { call!(cuEventCreate(&mut event, flags as u32)) }?;
             stream.spare_events.push(event);
         }
+        stream.busy_since = is_timed.then(|| stream.spare_events.pop()).flatten();
         Ok(stream)
     }
 
@@ -62,61 +82,49 @@ impl<Tag> Stream<Tag> {
         self.gpu
     }
 
-    /// The address by which this stream's jobs reach pinned host memory.
-    pub fn view_of_pinned(&self, address: usize) -> Result<usize> {
-        if self.kernels.is_none() {
-            return Ok(address);
-        }
-        let mut view = 0;
-        self.gpu.enter()?;
-        // SAFETY: the driver validates the address, and the output is live.
-        unsafe { call!(cuMemHostGetDevicePointer_v2(&mut view, address as *mut _, 0)) }?;
-        Ok(view as usize)
+    pub fn handle(&self) -> CUstream {
+        self.stream
     }
 
-    /// # Safety
-    /// This GPU can reach both ranges, and they live until the job has finished.
-    #[inline(always)]
-    pub unsafe fn copy(
-        &mut self,
-        from: usize,
-        to: usize,
-        len: usize,
-        tag: Tag,
-        more: bool,
-    ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match self.kernels {
-                Some(kernels) => kernels.copy(self.stream, from, to, len),
-                None => call!(cuMemcpyAsync(to as u64, from as u64, len, self.stream)),
-            }
-        }?;
-        self.submitted(tag, more)
+    /// How long it has had work, by the GPU's own clock, if that was asked for.
+    pub fn busy_ns(&self) -> Option<u64> {
+        self.busy_since.map(|_| self.busy_ns as u64)
     }
 
-    /// # Safety
-    /// As for [`Kernels::atomic`].
+    /// Whether every job that was submitted has been reported.
     #[inline(always)]
-    pub unsafe fn atomic(
-        &mut self,
-        (op, size): (Op, usize),
-        addresses: [usize; 2],
-        values: [u64; 2],
-        tag: Tag,
-        more: bool,
-    ) -> Result<()> {
-        let kernels = self.kernels.expect("atomics use kernels");
-        // SAFETY: the caller's promise.
-        unsafe { kernels.atomic(self.stream, op, size, addresses, values) }?;
-        self.submitted(tag, more)
+    pub fn is_idle(&self) -> bool {
+        self.marks.is_empty() && self.unmarked == 0
     }
 
     #[inline(always)]
-    fn submitted(&mut self, tag: Tag, more: bool) -> Result<()> {
+    pub fn has_finished(&self) -> Result<bool> {
+        // SAFETY: the stream is live.
+        is_ready(unsafe { sys::cuStreamQuery(self.stream) })
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, tag: Tag) {
         self.jobs.push_back(tag);
-        self.unmarked += 1;
-        if more && self.unmarked < self.jobs_per_event { Ok(()) } else { self.mark() }
+    }
+
+    #[inline(always)]
+    pub fn begin(&mut self) -> Result<CUstream> {
+        if let Some(event) = self.busy_since.filter(|_| self.is_idle()) {
+            // SAFETY: both handles are live.
+            unsafe { call!(cuEventRecord(event, self.stream)) }?;
+        }
+        Ok(self.stream)
+    }
+
+    #[inline(always)]
+    pub fn submitted(&mut self, jobs: usize, more: bool) -> Result<()> {
+        self.unmarked += jobs;
+        if self.is_serial || more && self.unmarked < self.jobs_per_event {
+            Ok(())
+        } else {
+            self.mark()
+        }
     }
 
     #[inline(always)]
@@ -129,19 +137,26 @@ impl<Tag> Stream<Tag> {
 
     #[inline(always)]
     pub fn poll(&mut self, finished: impl FnMut(Tag)) -> Result<()> {
-        if self.unmarked > 0 {
-            self.mark()?;
-        }
         let mut count = 0;
+        if self.unmarked > 0 && !self.is_serial {
+            self.mark()?;
+        } else if self.unmarked > 0 && self.has_finished()? {
+            count = std::mem::take(&mut self.unmarked);
+        }
         while let Some(&(event, jobs)) = self.marks.front() {
             // SAFETY: the event is live.
-            match unsafe { sys::cuEventQuery(event) } {
-                CUresult::CUDA_ERROR_NOT_READY => break,
-                result => check(result, "a copy on the GPU")?,
+            if !is_ready(unsafe { sys::cuEventQuery(event) })? {
+                break;
             }
             self.marks.pop_front();
             self.spare_events.push(event);
             count += jobs;
+            if let Some(since) = self.busy_since.filter(|_| self.is_idle()) {
+                let mut milliseconds = 0.0;
+                // SAFETY: both events have completed, and the output is live.
+                unsafe { call!(cuEventElapsedTime(&mut milliseconds, since, event)) }?;
+                self.busy_ns += f64::from(milliseconds) * 1e6;
+            }
         }
         self.jobs.drain(..count).for_each(finished);
         Ok(())
@@ -154,7 +169,7 @@ impl<Tag> Drop for Stream<Tag> {
         let recorded = self.marks.iter().map(|(event, _)| event);
         // SAFETY: the handles are this stream's, and the driver defers freeing busy ones.
         unsafe {
-            for &event in self.spare_events.iter().chain(recorded) {
+            for &event in self.spare_events.iter().chain(recorded).chain(&self.busy_since) {
                 sys::cuEventDestroy_v2(event);
             }
             if !self.stream.is_null() {

@@ -1,8 +1,10 @@
 // putget's kernels. ci/generate compiles them to kernels.ptx, so users need no CUDA toolkit.
-// Every loop strides over the whole grid, so any launch shape gives the same result. None waits.
+// Every loop strides over the whole grid, so any launch shape gives the same result. Only `resident`
+// waits, and it has a deadline.
 
 typedef unsigned long long u64;
 typedef unsigned char u8;
+typedef unsigned u32;
 
 #define EACH(i, count)                                          \
     for (u64 i = (u64)blockIdx.x * blockDim.x + threadIdx.x;    \
@@ -39,14 +41,27 @@ extern "C" __global__ void check(const u8 *base, u64 start, u64 len, u64 stride,
     }
 }
 
-// Moves 16 bytes at a time where the two addresses allow it.
-extern "C" __global__ void copy(u8 *__restrict__ to, const u8 *__restrict__ from, u64 len) {
+// Where a copy's whole words of 16 bytes start and end. Unless the two addresses are aligned alike,
+// it has none.
+struct Words { u64 head, count, tail; };
+
+static __device__ Words words_of(const u8 *to, const u8 *from, u64 len) {
     u64 head = ((u64)to ^ (u64)from) % 16 ? len : -(u64)to % 16;
     if (head > len) head = len;
-    u64 words = (len - head) / 16, tail = head + words * 16;
-    EACH(i, words) ((uint4 *)(to + head))[i] = ((const uint4 *)(from + head))[i];
-    EACH(i, head) to[i] = from[i];
-    EACH(i, len - tail) to[tail + i] = from[tail + i];
+    u64 count = (len - head) / 16;
+    return {head, count, head + count * 16};
+}
+
+// Copies one row for each blockIdx.y, from row `first` on and round to row 0.
+extern "C" __global__ void copy(u8 *__restrict__ to, const u8 *__restrict__ from, u64 len,
+                                u64 stride, u64 first, u64 rows) {
+    u64 row = first + blockIdx.y;
+    u64 at = (row < rows ? row : row - rows) * stride;
+    to += at, from += at;
+    Words words = words_of(to, from, len);
+    EACH(i, words.count) ((uint4 *)(to + words.head))[i] = ((const uint4 *)(from + words.head))[i];
+    EACH(i, words.head) to[i] = from[i];
+    EACH(i, len - words.tail) to[words.tail + i] = from[words.tail + i];
 }
 
 enum { ADD, FETCH_ADD, SWAP, COMPARE_SWAP };
@@ -64,5 +79,129 @@ extern "C" __global__ void atomic(void *word, void *fetched, u64 size, u64 op, u
     EACH(i, 1) {
         if (size == 4) apply<unsigned>((unsigned *)word, (unsigned *)fetched, op, operand, compare);
         else apply<u64>((u64 *)word, (u64 *)fetched, op, operand, compare);
+    }
+}
+
+// The resident kernel stays on the GPU and copies message n, from row n modulo `rows`, once the host
+// has posted more than n. cuda/resident.rs has the same structures.
+
+struct Doorbell { u64 posted, payload; };
+
+struct Orders {
+    u8 *to;
+    const u8 *from;
+    u64 len, stride, rows, chunk;
+    // The first message of this launch.
+    u64 first;
+    // Whether the message travels in the doorbell, and whether it goes to this GPU's own memory.
+    u64 is_inline, is_local;
+    // In host memory. `state` becomes RUNNING, and at the end STOP with the count of messages taken.
+    // `done` has n + 1 at n & mask when message n has arrived.
+    Doorbell *doorbell;
+    u64 *state, *done, mask;
+    // In device memory, and zero: the doorbell for all blocks, and each message's count of chunks.
+    u64 *relay;
+    u32 *chunks_done;
+    u64 lifetime_ns;
+};
+
+#define STOP (1ull << 63)
+#define RUNNING 1
+#define LOAD(address) (*(volatile u64 *)(address))
+
+#ifdef __CUDACC__
+static __device__ u64 now_ns() {
+    u64 time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+}
+
+// One read, so that the payload is no older than the count.
+static __device__ Doorbell ring_of(Doorbell *doorbell) {
+    Doorbell seen;
+    asm volatile("ld.volatile.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(seen.posted), "=l"(seen.payload) : "l"(doorbell) : "memory");
+    return seen;
+}
+
+#define PAUSE()
+#endif
+
+// Loads skip every cache that could spare the link: the same row may come again and again.
+static __device__ void copy_chunk(u8 *to, const u8 *from, u64 len) {
+    Words words = words_of(to, from, len);
+    uint4 *target = (uint4 *)(to + words.head);
+    const uint4 *source = (const uint4 *)(from + words.head);
+    u32 i = threadIdx.x, step = blockDim.x;
+    for (; i + 3 * step < words.count; i += 4 * step) {
+        uint4 a = __ldcv(source + i), b = __ldcv(source + i + step);
+        uint4 c = __ldcv(source + i + 2 * step), d = __ldcv(source + i + 3 * step);
+        target[i] = a, target[i + step] = b, target[i + 2 * step] = c, target[i + 3 * step] = d;
+    }
+    for (; i < words.count; i += step) target[i] = __ldcv(source + i);
+    for (i = threadIdx.x; i < words.head; i += step) to[i] = __ldcv(from + i);
+    for (i = words.tail + threadIdx.x; i < len; i += step) to[i] = __ldcv(from + i);
+}
+
+// Passes the doorbell on, so that only one thread reads across PCIe.
+static __device__ void relay(const Orders &orders, u64 deadline) {
+    for (u64 known = 0; !(known & STOP);) {
+        u64 posted = ring_of(orders.doorbell).posted | (now_ns() > deadline ? STOP : 0);
+        if (posted != known) LOAD(orders.relay) = known = posted;
+        if (known & STOP) LOAD(orders.state) = known;
+        PAUSE();
+    }
+}
+
+// Waits until `message` is posted or never will be. A lone block reads the doorbell itself.
+static __device__ Doorbell await(const Orders &orders, u64 message, u64 deadline) {
+    for (;;) {
+        bool is_alone = gridDim.x == 1;
+        Doorbell seen = is_alone ? ring_of(orders.doorbell) : Doorbell{LOAD(orders.relay), 0};
+        // The relay ends at the deadline. The later one is for a relay that never got to run.
+        if (now_ns() > deadline + (is_alone ? 0 : orders.lifetime_ns)) seen.posted |= STOP;
+        if (is_alone && seen.posted & STOP) LOAD(orders.state) = seen.posted;
+        if (seen.posted > message) return seen;
+        PAUSE();
+    }
+}
+
+// Block 0 of several is the relay. The others take the chunks of all messages in turn.
+extern "C" __global__ void __launch_bounds__(512, 2) resident(Orders orders) {
+    __shared__ u64 posted;
+    u64 deadline = now_ns() + orders.lifetime_ns;
+    if (blockIdx.x == 0 && threadIdx.x == 0) LOAD(orders.state) = RUNNING;
+    if (gridDim.x > 1 && blockIdx.x == 0) {
+        if (threadIdx.x == 0) relay(orders, deadline);
+        return;
+    }
+    u32 workers = gridDim.x > 1 ? gridDim.x - 1 : 1, place = gridDim.x > 1 ? blockIdx.x - 1 : 0;
+    u32 chunks = (orders.len + orders.chunk - 1) / orders.chunk, rows = orders.rows;
+    u32 row = orders.first % rows, chunk = place;
+    Doorbell seen = {0, 0};
+    for (u64 message = orders.first;; chunk += workers) {
+        u32 passed = chunk / chunks;
+        message += passed, row = (row + passed) % rows, chunk %= chunks;
+        if (threadIdx.x == 0) {
+            if (seen.posted <= message) seen = await(orders, message, deadline);
+            posted = seen.posted & ~STOP;
+        }
+        __syncthreads();
+        if (posted <= message) return;
+
+        u64 skip = chunk * orders.chunk, at = row * orders.stride + skip, left = orders.len - skip;
+        if (!orders.is_inline) {
+            copy_chunk(orders.to + at, orders.from + at, left < orders.chunk ? left : orders.chunk);
+        } else if (threadIdx.x == 0) {
+            for (u32 i = 0; i < left; i++) orders.to[at + i] = seen.payload >> 8 * i;
+        }
+        __syncthreads();
+        if (threadIdx.x != 0) continue;
+        if (orders.is_local) __threadfence(); else __threadfence_system();
+        u64 slot = message & orders.mask;
+        // The count goes back to 0 with the last chunk.
+        if (chunks == 1 || atomicInc(&orders.chunks_done[slot], chunks - 1) == chunks - 1) {
+            LOAD(&orders.done[slot]) = message + 1;
+        }
     }
 }

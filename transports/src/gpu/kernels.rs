@@ -7,6 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use bench_core::Result;
 use bench_core::case::Op;
 use bench_core::layout::Rows;
+use bench_core::memory::Pair;
 use bench_core::pattern::{Mismatch, Pattern};
 use cudarc::driver::sys::{CUfunction, CUstream};
 
@@ -22,16 +23,20 @@ pub struct Kernels {
     check: CUfunction,
     copy: CUfunction,
     atomic: CUfunction,
+    resident: CUfunction,
     /// Two words of device memory for a check's answer.
     answer: Mutex<u64>,
 }
 
+// SAFETY: the driver's handles may be used from any thread, and its calls are thread-safe.
+unsafe impl Sync for Kernels {}
+
 /// # Safety
-/// The arguments are what the kernel takes; each is 8 bytes.
+/// The arguments are what the kernel takes; each is 8 bytes. It works on `layers` times `bytes`.
 #[inline(always)]
 unsafe fn launch<const N: usize>(
     kernel: CUfunction,
-    bytes: usize,
+    (bytes, layers): (usize, usize),
     stream: CUstream,
     mut arguments: [u64; N],
 ) -> Result<()> {
@@ -42,7 +47,19 @@ unsafe fn launch<const N: usize>(
     let pointers = pointers.as_mut_ptr();
     // SAFETY: the caller's promise. The driver copies the arguments before it returns.
     unsafe {
-        call!(cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, pointers, null_mut()))
+        call!(cuLaunchKernel(
+            kernel,
+            blocks,
+            layers as u32,
+            1,
+            threads,
+            1,
+            1,
+            0,
+            stream,
+            pointers,
+            null_mut()
+        ))
     }
 }
 
@@ -65,6 +82,7 @@ impl Kernels {
             check: find(c"check")?,
             copy: find(c"copy")?,
             atomic: find(c"atomic")?,
+            resident: find(c"resident")?,
             answer: Mutex::new(answer),
         })
     }
@@ -78,7 +96,7 @@ impl Kernels {
         let arguments = [base, start, len, stride, count, pattern.seed, pattern.round.into()];
         // SAFETY: the caller's promise.
         unsafe {
-            launch(self.fill, rows.len * rows.count, null_mut(), arguments)?;
+            launch(self.fill, (rows.len * rows.count, 1), null_mut(), arguments)?;
             call!(cuCtxSynchronize())
         }
     }
@@ -99,19 +117,59 @@ impl Kernels {
         // SAFETY: the caller's promise. The default stream runs the three in order.
         unsafe {
             call!(cuMemcpyHtoD_v2(*answer, words.as_ptr().cast(), 16))?;
-            launch(self.check, rows.len * rows.count, null_mut(), arguments)?;
+            launch(self.check, (rows.len * rows.count, 1), null_mut(), arguments)?;
             call!(cuMemcpyDtoH_v2(words.as_mut_ptr().cast(), *answer, 16))?;
         }
         let [first, wrong_bytes] = words;
         Ok((wrong_bytes > 0).then_some(Mismatch { first: first as usize, wrong_bytes }))
     }
 
+    /// Copies `count` rows, at most all and at most 65,535, from row `first` on and round to row 0.
+    ///
     /// # Safety
-    /// This GPU can reach both ranges, and they live until the stream has finished.
+    /// This GPU can reach the rows of both buffers, and they live until the stream has finished.
     #[inline(always)]
-    pub unsafe fn copy(&self, stream: CUstream, from: usize, to: usize, len: usize) -> Result<()> {
+    pub unsafe fn copy(
+        &self,
+        stream: CUstream,
+        bases: Pair<usize>,
+        rows: Rows,
+        first: usize,
+        count: usize,
+    ) -> Result<()> {
+        let [to, from] = [bases.destination, bases.source].map(|base| base + rows.start);
+        let arguments =
+            [to, from, rows.len, rows.stride, first, rows.count].map(|number| number as u64);
         // SAFETY: the caller's promise.
-        unsafe { launch(self.copy, len, stream, [to as u64, from as u64, len as u64]) }
+        unsafe { launch(self.copy, (rows.len, count), stream, arguments) }
+    }
+
+    /// # Safety
+    /// `orders` is the kernel's structure of that name, and all that it points to outlives the kernel.
+    pub unsafe fn resident<T>(
+        &self,
+        stream: CUstream,
+        blocks: u32,
+        threads: u32,
+        orders: &T,
+    ) -> Result<()> {
+        let mut pointer = std::ptr::from_ref(orders).cast_mut().cast::<c_void>();
+        // SAFETY: the caller's promise. The driver copies the argument before it returns.
+        unsafe {
+            call!(cuLaunchKernel(
+                self.resident,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                0,
+                stream,
+                &mut pointer,
+                null_mut()
+            ))
+        }
     }
 
     /// # Safety
@@ -133,7 +191,7 @@ impl Kernels {
         };
         let arguments = [word as u64, fetched as u64, size as u64, op, operand, compare];
         // SAFETY: the caller's promise.
-        unsafe { launch(self.atomic, size, stream, arguments) }
+        unsafe { launch(self.atomic, (size, 1), stream, arguments) }
     }
 }
 

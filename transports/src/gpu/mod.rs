@@ -127,6 +127,27 @@ impl Gpu {
         attribute(self.device, which)
     }
 
+    /// As this process counts its GPUs.
+    pub fn number(&self) -> Result<u16> {
+        let is_this = |number: &u16| device(*number).is_ok_and(|found| found == self.device);
+        (0..driver()?.gpus as u16)
+            .find(is_this)
+            .ok_or_else(|| Error::failed("an open GPU has no number"))
+    }
+
+    /// The address by which this GPU's kernels reach pinned host memory.
+    pub fn view_of_pinned(&self, address: usize) -> Result<usize> {
+        let mut view = 0;
+        self.enter()?;
+        // SAFETY: the driver validates the address, and the output is live.
+        unsafe { call!(cuMemHostGetDevicePointer_v2(&mut view, address as *mut _, 0)) }?;
+        Ok(view as usize)
+    }
+
+    pub fn multiprocessors(&self) -> usize {
+        self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).max(1) as usize
+    }
+
     pub fn describe(&self) -> Result<Device> {
         let read = |name: &str| host::read(format!("/sys/bus/pci/devices/{}/{name}", self.bus_id));
         // Where the GPU shares the host's page tables, its data goes by another link than PCIe.

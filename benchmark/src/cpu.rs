@@ -1,0 +1,158 @@
+//! The contests in host memory.
+
+use std::path::Path;
+
+use bench_core::units::format_size;
+
+use crate::bare;
+use crate::contest::{Contest, Row, Runner, Unit};
+use crate::programs::{Bench, Stack, Ucx};
+
+const LARGE: u64 = 2 << 20;
+/// No worse than the peer, within 3%.
+pub const LEVEL: f64 = 0.97;
+
+/// The first runner is putget's, with one case. The best of the others is the peer.
+fn duel<'a>(
+    name: String,
+    unit: Unit,
+    runners: Vec<Runner<'a>>,
+    peer: &str,
+    target: f64,
+) -> Contest<'a> {
+    Contest { name, runners, rows: vec![Row::new("", unit, "", peer, target)] }
+}
+
+fn unit(mode: &str, size: u64) -> Unit {
+    match mode {
+        "bandwidth" if size == 8 => Unit::Rate(size),
+        "bandwidth" => Unit::Bandwidth,
+        _ => Unit::Time(size),
+    }
+}
+
+fn over(ucx: &Ucx, transports: &'static str) -> Stack {
+    Stack { variables: vec![("UCX_TLS", transports)], ..Stack::under(&ucx.prefix) }
+}
+
+pub fn native<'a>(bench: &'a Bench, ucx: &[Ucx]) -> Vec<Contest<'a>> {
+    let ours = |case: &str, size: u64| {
+        let [transport, op, mode] = case.splitn(3, ' ').collect::<Vec<_>>()[..] else {
+            unreachable!()
+        };
+        let flags = format!("--transport {transport} --op {op} --mode {mode} --size {size}");
+        (
+            format!("native {case} {}", format_size(size)),
+            unit(mode, size),
+            bench.putget(&Stack::default(), &flags),
+        )
+    };
+    let against_bare = |case, size, bare, target| {
+        let (name, unit, ours) = ours(case, size);
+        duel(name + ", against the bare limit", unit, vec![ours, bare], "bare", target)
+    };
+    let mut contests = vec![
+        against_bare("shm put latency", 8, bare::ping_pong(bench.cpus), 1.0 / 1.1),
+        against_bare("shm put bandwidth", LARGE, bare::memcpy(bench.cpus[0], LARGE as usize), 0.95),
+    ];
+    let others = [
+        ("shm send bandwidth", 8, "sm", "tag_bw", 2.0),
+        ("tcp send latency", 8, "tcp", "tag_lat", 1.0),
+        ("tcp send bandwidth", LARGE, "tcp", "tag_bw", 1.0),
+    ];
+    for (case, size, transports, test, target) in others.into_iter().filter(|_| !ucx.is_empty()) {
+        let (name, unit, ours) = ours(case, size);
+        let peers = ucx
+            .iter()
+            .map(|ucx| bench.ucx_perftest(&over(ucx, transports), size, &format!("-t {test}")));
+        let runners = [ours].into_iter().chain(peers).collect();
+        contests.push(duel(
+            name + ", against the better UCX",
+            unit,
+            runners,
+            "ucx_perftest",
+            target,
+        ));
+    }
+    contests
+}
+
+pub fn ucx<'a>(bench: &'a Bench, ucx: &Ucx) -> Vec<Contest<'a>> {
+    // ucp_get has one operation in flight, and times the whole round trip.
+    const TESTS: [(&str, &str, &str); 5] = [
+        ("tag_lat", "send", "latency"),
+        ("tag_bw", "send", "bandwidth"),
+        ("ucp_put_lat", "put", "latency"),
+        ("ucp_put_bw", "put", "bandwidth"),
+        ("ucp_get", "get", "latency"),
+    ];
+    let mut contests = Vec::new();
+    for transports in ["sm", "tcp"] {
+        let stack = over(ucx, transports);
+        for (test, op, mode) in TESTS {
+            for size in [8, 4096, LARGE] {
+                let ours = bench.putget(
+                    &stack,
+                    &format!("--transport ucx --op {op} --mode {mode} --size {size}"),
+                );
+                let runners = vec![ours, bench.ucx_perftest(&stack, size, &format!("-t {test}"))];
+                let name = format!("ucx {} {transports} {test} {}", ucx.version, format_size(size));
+                let target = if matches!(unit(mode, size), Unit::Rate(_)) { 1.1 } else { LEVEL };
+                contests.push(duel(name, unit(mode, size), runners, "ucx_perftest", target));
+            }
+        }
+    }
+    contests
+}
+
+pub fn fabric<'a>(bench: &'a Bench, prefix: &Path) -> Vec<Contest<'a>> {
+    let (stack, mut contests) = (Stack::under(prefix), Vec::new());
+    for (provider, device) in [("shm", ""), ("tcp", "-d lo")] {
+        for size in [8, 4096, 1 << 20] {
+            let flags = format!(
+                "--transport fabric --op send --mode latency --size {size} --option provider={provider}"
+            );
+            let theirs = bench.fi_pingpong(
+                &stack,
+                size,
+                &format!("-p {provider} {device} -e rdm -m tagged"),
+            );
+            let name = format!("fabric {provider} fi_pingpong {}", format_size(size));
+            contests.push(duel(
+                name,
+                Unit::Time(size),
+                vec![bench.putget(&stack, &flags), theirs],
+                "fi_pingpong",
+                LEVEL,
+            ));
+        }
+    }
+    contests
+}
+
+pub fn mercury<'a>(bench: &'a Bench, prefix: &Path) -> Vec<Contest<'a>> {
+    const TESTS: [(&str, &str, u64, u64); 5] = [
+        ("hg_rate", "rpc", 8, 1),
+        ("hg_rate", "rpc", 8, 32),
+        ("hg_bw_write", "rendezvous", 4096, 32),
+        ("hg_bw_write", "rendezvous", LARGE, 1),
+        ("hg_bw_read", "rendezvous --option rendezvous=push", LARGE, 1),
+    ];
+    let (stack, mut contests) = (Stack::under(prefix), Vec::new());
+    for (protocol, plugin) in [("na+sm", "-c na -p sm"), ("ofi+tcp", "-c ofi -p tcp -H 127.0.0.1")]
+    {
+        for (tool, op, size, window) in TESTS {
+            let load = format!("--size {size} --window {window} --working-set {window}x");
+            let flags = format!(
+                "--transport mercury --op {op} --mode bandwidth {load} --option protocol={protocol}"
+            );
+            let runners = vec![
+                bench.putget(&stack, &flags),
+                bench.mercury(&stack, tool, plugin, size, window),
+            ];
+            let name = format!("mercury {protocol} {tool} {} window {window}", format_size(size));
+            contests.push(duel(name, unit("bandwidth", size), runners, tool, LEVEL));
+        }
+    }
+    contests
+}

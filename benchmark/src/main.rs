@@ -1,0 +1,74 @@
+//! Runs putget and each peer in turn, on the same cores, and prints the ratios with intervals.
+
+mod bare;
+mod contest;
+mod cpu;
+mod gpu;
+mod programs;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(name = "ci/benchmark")]
+struct Arguments {
+    /// Run only the contests whose names have all the words of one of these, such as "ucx 1.22 tcp"
+    filters: Vec<String>,
+    /// The putget to measure
+    #[arg(long, value_name = "FILE")]
+    putget: PathBuf,
+    /// A UCX with bin/ucx_perftest; may be given several times
+    #[arg(long, value_name = "PREFIX")]
+    ucx: Vec<PathBuf>,
+    /// A libfabric with bin/fi_pingpong; may be given several times
+    #[arg(long, value_name = "PREFIX")]
+    fabric: Vec<PathBuf>,
+    /// A Mercury with bin/hg_rate and its kin
+    #[arg(long, value_name = "PREFIX")]
+    mercury: Option<PathBuf>,
+    /// Run the GPU's contests, against this nvbandwidth and the last --ucx
+    #[arg(long, value_name = "FILE")]
+    nvbandwidth: Option<PathBuf>,
+    /// The initiator's and the target's core
+    #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "0,1")]
+    cpus: Vec<usize>,
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u8).range(1..=99))]
+    rounds: u8,
+}
+
+fn main() -> anyhow::Result<()> {
+    let arguments = Arguments::parse();
+    let cpus =
+        arguments.cpus[..].try_into().map_err(|_| anyhow::anyhow!("--cpus takes two cores"))?;
+    let bench = programs::Bench { putget: std::path::absolute(&arguments.putget)?, cpus };
+    let ucx: Vec<_> =
+        arguments.ucx.iter().map(|prefix| programs::Ucx::find(prefix)).collect::<Result<_, _>>()?;
+
+    let mut contests = cpu::native(&bench, &ucx);
+    contests.extend(ucx.iter().flat_map(|ucx| cpu::ucx(&bench, ucx)));
+    contests.extend(arguments.fabric.iter().flat_map(|prefix| cpu::fabric(&bench, prefix)));
+    contests.extend(arguments.mercury.iter().flat_map(|prefix| cpu::mercury(&bench, prefix)));
+    contests
+        .extend(arguments.nvbandwidth.iter().flat_map(|tool| gpu::all(&bench, tool, ucx.last())));
+    let is_wanted =
+        |name: &str| arguments.filters.iter().any(|filter| contest::has_words(name, filter));
+    contests.retain(|contest| arguments.filters.is_empty() || is_wanted(&contest.name));
+    anyhow::ensure!(!contests.is_empty(), "no contest has those words in its name");
+
+    println!(
+        "| Work | putget | Peer | Times as fast | Range | Target |\n|---|---|---|---|---|---|"
+    );
+    let mut broken = 0;
+    for contest in &mut contests {
+        match contest.hold(arguments.rounds.into()) {
+            Ok(lines) => lines.iter().for_each(|line| println!("{line}")),
+            Err(error) => {
+                broken += 1;
+                eprintln!("{}: {error:#}", contest.name);
+            }
+        }
+    }
+    anyhow::ensure!(broken == 0, "{broken} contests could not be held");
+    Ok(())
+}

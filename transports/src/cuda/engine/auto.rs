@@ -1,0 +1,56 @@
+//! Picks an engine by trying each on the case's own buffers, before anything is measured.
+
+use std::time::{Duration, Instant};
+
+use bench_core::memory::Kind;
+use bench_core::{ErrorKind, Result};
+
+use super::{Engine, Task, is_contended, objection};
+
+const TRY: Duration = Duration::from_millis(3);
+/// A later engine must be this much faster, so that noise does not change the path between repeats.
+const MARGIN: f64 = 1.03;
+
+pub fn fastest(task: Task) -> Result<Engine> {
+    let case = task.case;
+    let is_pageable = case.memory.has(Kind::Host) || case.memory.has(Kind::Huge);
+    let is_fit = |name: &&str| match *name {
+        "sm" => !is_pageable,
+        "resident" if is_contended(case) => false,
+        _ => objection(case, name).is_none(),
+    };
+    let mut best = ("copy", 0.0);
+    for name in ["copy", "batch", "sm", "graph", "resident"].into_iter().filter(is_fit) {
+        let mut engine = match Engine::new(task, name) {
+            Err(lack) if lack.kind() == ErrorKind::Unsupported => continue,
+            engine => engine?,
+        };
+        engine.start()?;
+        // The first of them also warms the engine up.
+        let mut speed = 0.0;
+        for _ in 0..3 {
+            speed = f64::max(speed, messages_per_s(&mut engine, case.window.into())?);
+        }
+        engine.stop()?;
+        if speed > MARGIN * best.1 {
+            best = (name, speed);
+        }
+    }
+    // A new one, which starts at the first row.
+    Engine::new(task, best.0)
+}
+
+fn messages_per_s(engine: &mut Engine, window: u64) -> Result<f64> {
+    let (start, mut posted, mut finished) = (Instant::now(), 0, 0);
+    loop {
+        if posted == 0 || start.elapsed() < TRY {
+            while posted < finished + window {
+                posted += 1;
+                engine.post((0, None), posted < finished + window)?;
+            }
+        } else if finished == posted {
+            return Ok(posted as f64 / start.elapsed().as_secs_f64());
+        }
+        engine.poll(|_| finished += 1)?;
+    }
+}

@@ -1,0 +1,68 @@
+//! cuMemcpyBatchAsync, which drivers have from CUDA 12.8.
+
+use std::ffi::c_uint;
+
+use bench_core::{Error, Result};
+use cudarc::driver::sys::{self, CUresult, CUstream};
+
+use super::Task;
+use super::grouped::most_distinct;
+use crate::gpu::check;
+
+/// CUmemcpyAttributes: the order of access to the source, two hints for managed memory, and flags.
+type Attributes = [c_uint; 6];
+const IN_STREAM_ORDER: Attributes = [1, 0, 0, 0, 0, 0];
+
+/// CUDA 13 has a second version, and keeps this one.
+type Function = unsafe extern "C" fn(
+    destinations: *const u64,
+    sources: *const u64,
+    sizes: *const usize,
+    count: usize,
+    attributes: *const Attributes,
+    first_with_each: *const usize,
+    attribute_count: usize,
+    failed: *mut usize,
+    CUstream,
+) -> CUresult;
+
+pub struct Batch {
+    function: Function,
+    /// Every row's address, and then the first rows' again, so that any group is one slice.
+    destinations: Vec<u64>,
+    sources: Vec<u64>,
+    sizes: Vec<usize>,
+}
+
+impl Batch {
+    pub fn new(task: Task) -> Result<Self> {
+        // SAFETY: the driver is open, and the type is that of cuda.h.
+        let function =
+            *unsafe { sys::culib().get::<Function>(b"cuMemcpyBatchAsync\0") }.map_err(|_| {
+                Error::unsupported(
+                    "engine batch needs a driver for CUDA 12.8 or later; use engine=sm",
+                )
+            })?;
+        let (rows, most) = (task.rows(), most_distinct(task));
+        let addresses = |base: usize| {
+            (0..rows.count + most).map(|row| (base + rows.at(row % rows.count)) as u64).collect()
+        };
+        let (destinations, sources) =
+            (addresses(task.bases.destination), addresses(task.bases.source));
+        Ok(Self { function, destinations, sources, sizes: vec![rows.len; most] })
+    }
+
+    /// # Safety
+    /// The GPU reaches the rows of both buffers, and they live until the stream has finished.
+    #[inline(always)]
+    pub unsafe fn copy(&self, stream: CUstream, first: usize, count: usize) -> Result<()> {
+        let [to, from] =
+            [&self.destinations, &self.sources].map(|all| all[first..][..count].as_ptr());
+        let sizes = self.sizes[..count].as_ptr();
+        // SAFETY: the caller's promise, and each array has `count` entries.
+        let result = unsafe {
+            (self.function)(to, from, sizes, count, &IN_STREAM_ORDER, &0, 1, &mut 0, stream)
+        };
+        check(result, "cuMemcpyBatchAsync")
+    }
+}

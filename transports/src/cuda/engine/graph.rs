@@ -1,0 +1,76 @@
+//! CUDA graphs, each of the copies of some consecutive rows.
+
+use std::ptr::null_mut;
+
+use bench_core::Result;
+use cudarc::driver::sys::{self, CUgraphExec, CUstream, CUstreamCaptureMode};
+
+use super::grouped::{copy_each, half_window};
+use super::{Tag, Task};
+use crate::cuda::stream::Stream;
+use crate::gpu::call;
+
+/// Each is a node of a graph, which takes time to make.
+pub const MOST_BUFFERS: u64 = 4096;
+const LONGEST: usize = 256;
+
+pub struct Graphs {
+    graphs: Vec<CUgraphExec>,
+    /// The copies in each graph, though the last may have fewer.
+    pub length: usize,
+    /// The copies in all of them.
+    pub period: usize,
+}
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Graphs {}
+
+impl Graphs {
+    pub fn new(task: Task) -> Result<Self> {
+        let (rows, length) = (task.rows(), half_window(task).min(LONGEST));
+        let mut made =
+            Self { graphs: Vec::new(), length, period: length.next_multiple_of(rows.count) };
+        let recorder = Stream::<Tag>::new(task.gpu, task.case, 0)?;
+        let (stream, mode) =
+            (recorder.handle(), CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+        for first in (0..made.period).step_by(length) {
+            let (mut graph, mut runnable) = (null_mut(), null_mut());
+            // SAFETY: the outputs are live, and a captured copy does not run.
+            unsafe {
+                call!(cuStreamBeginCapture_v2(stream, mode))?;
+                let recorded =
+                    copy_each(stream, task.bases, rows, first, length.min(made.period - first));
+                recorded.and(call!(cuStreamEndCapture(stream, &mut graph)))?;
+                let instantiated = call!(cuGraphInstantiateWithFlags(&mut runnable, graph, 0));
+                instantiated.and(call!(cuGraphDestroy(graph)))?;
+            }
+            made.graphs.push(runnable);
+        }
+        Ok(made)
+    }
+
+    #[inline(always)]
+    pub fn ends_at(&self, place: usize) -> bool {
+        place == self.period || place.is_multiple_of(self.length)
+    }
+
+    #[inline(always)]
+    pub fn is_whole(&self, first: usize, count: usize) -> bool {
+        first.is_multiple_of(self.length) && self.ends_at(first + count)
+    }
+
+    /// # Safety
+    /// The buffers live until the stream has finished.
+    #[inline(always)]
+    pub unsafe fn launch(&self, stream: CUstream, first: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(cuGraphLaunch(self.graphs[first / self.length], stream)) }
+    }
+}
+
+impl Drop for Graphs {
+    fn drop(&mut self) {
+        // SAFETY: the graphs are this one's, and the driver defers freeing a busy one.
+        self.graphs.iter().for_each(|&graph| _ = unsafe { sys::cuGraphExecDestroy(graph) });
+    }
+}

@@ -1,0 +1,138 @@
+//! The ways to have a GPU copy a case's rows. They take the rows in turn, as the loops post them.
+//!
+//! One call for each message is limited by what the call costs. The other engines carry several
+//! messages in a call, or need no call.
+
+mod auto;
+mod batch;
+mod graph;
+mod grouped;
+mod resident;
+
+use bench_core::case::Case;
+use bench_core::layout::Rows;
+use bench_core::memory::{Kind, Pair};
+use bench_core::{Result, Side};
+
+use super::route::Route;
+use super::stream::Stream;
+use super::{Tag, route};
+use crate::gpu::Gpu;
+use grouped::{Call, Grouped};
+use resident::Resident;
+
+pub const NAMES: &[&str] = &["copy", "sm", "batch", "graph", "resident", "auto"];
+
+/// What an engine copies, and on which GPU.
+#[derive(Clone, Copy)]
+pub struct Task<'c> {
+    pub case: &'c Case,
+    pub gpu: &'static Gpu,
+    /// The buffers as the driver's copies reach them, and as kernels do.
+    pub bases: Pair<usize>,
+    pub views: Pair<usize>,
+    /// Whether the destination is this GPU's own memory.
+    pub is_local: bool,
+    /// The most messages that may be unfinished at once.
+    pub depth: usize,
+}
+
+impl Task<'_> {
+    fn rows(&self) -> Rows {
+        Rows::of(self.case)
+    }
+}
+
+pub enum Engine {
+    Grouped(Grouped),
+    Resident(Resident),
+}
+
+/// Why no machine could run this case with this engine.
+pub fn objection(case: &Case, name: &str) -> Option<String> {
+    let is_pageable = case.memory.has(Kind::Host) || case.memory.has(Kind::Huge);
+    Some(match name {
+        "copy" | "sm" | "auto" => return None,
+        _ if !Route::of(case).copies_rows(case) => {
+            format!("engine {name} is for put, get, send and rendezvous; use engine=copy")
+        }
+        _ if is_pageable => {
+            format!("engine {name} cannot reach pageable memory; use memory pinned, or engine=copy")
+        }
+        "graph" if case.buffers() > graph::MOST_BUFFERS => {
+            format!(
+                "engine graph takes at most {} buffers; use a smaller working set",
+                graph::MOST_BUFFERS
+            )
+        }
+        "resident" if route::is_device_timed(case) => {
+            "a resident kernel has no events to time; leave timing out, or use another engine"
+                .into()
+        }
+        _ => return None,
+    })
+}
+
+/// Whether a resident kernel would keep the other side's process off a GPU that it also works on.
+fn is_contended(case: &Case) -> bool {
+    !case.in_one_process() && Side::BOTH.into_iter().all(|side| Route::of(case).works(case, side))
+}
+
+impl Engine {
+    pub fn new(task: Task, name: &str) -> Result<Self> {
+        let call = match name {
+            "auto" => return auto::fastest(task),
+            "resident" => return Resident::new(task).map(Self::Resident),
+            "sm" => Call::Kernel(task.gpu.kernels()?),
+            "batch" => Call::Batch(batch::Batch::new(task)?),
+            "graph" => Call::Graph(graph::Graphs::new(task)?),
+            _ => Call::Copy,
+        };
+        Grouped::new(task, call).map(Self::Grouped)
+    }
+
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Grouped(engine) => engine.describe(),
+            Self::Resident(engine) => engine.describe(),
+        }
+    }
+
+    /// The stream that carries the copies, if they are a stream's jobs.
+    pub fn stream(&self) -> Option<&Stream<Tag>> {
+        match self {
+            Self::Grouped(engine) => Some(&engine.stream),
+            Self::Resident(_) => None,
+        }
+    }
+
+    /// Copies the next row.
+    #[inline(always)]
+    pub fn post(&mut self, tag: Tag, more: bool) -> Result<()> {
+        match self {
+            Self::Grouped(engine) => engine.post(tag, more),
+            Self::Resident(engine) => {
+                engine.post(tag, more);
+                Ok(())
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn poll(&mut self, finished: impl FnMut(Tag)) -> Result<()> {
+        match self {
+            Self::Grouped(engine) => engine.poll(finished),
+            Self::Resident(engine) => engine.poll(finished),
+        }
+    }
+
+    /// Before a batch's clock starts.
+    pub fn start(&mut self) -> Result<()> {
+        if let Self::Resident(engine) = self { engine.start() } else { Ok(()) }
+    }
+
+    /// After a batch, when nothing is unfinished. It leaves the GPU to the kernels that verify.
+    pub fn stop(&mut self) -> Result<()> {
+        if let Self::Resident(engine) = self { engine.stop() } else { Ok(()) }
+    }
+}

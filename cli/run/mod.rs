@@ -1,7 +1,7 @@
 //! `putget run`
 
 pub mod peer;
-mod ranks;
+pub mod ranks;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

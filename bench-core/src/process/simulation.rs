@@ -114,7 +114,7 @@ fn play(
 
 impl Cluster {
     fn trial(&mut self, pattern: Pattern) -> Trial {
-        let case = Case { pattern: Some(pattern), ..Case::new("tcp", Op::Put, Mode::Bandwidth, 8) };
+        let case = Case { pattern: Some(pattern), ..Case::new("tcp", Op::Put, Mode::Latency, 8) };
         self.supervisor.trial(&case, 0).unwrap().unwrap()
     }
 }
@@ -141,8 +141,11 @@ fn a_thousand_ranks_meet_and_their_histograms_merge() {
 fn a_lost_rank_fails_one_trial_and_leaves_a_gap_in_the_next() {
     let mut cluster = cluster(16, |rank| if rank == 5 { Temper::Dies } else { Temper::Sound });
     let first = cluster.trial(Pattern::AllPairs);
-    assert_eq!((first.outcome, first.traffic.unwrap().pairs.len()), (Outcome::Crashed, 15 * 14));
-    assert!(first.reason.unwrap().starts_with("1 of 240 pairs, rank 5 ("));
+    assert_eq!(
+        (first.outcome, first.traffic.unwrap().pairs.len()),
+        (Outcome::Crashed, 15 * 14 / 2)
+    );
+    assert!(first.reason.unwrap().starts_with("1 of 120 pairs, rank 5 ("));
 
     let next = cluster.trial(Pattern::Ring).measurement.unwrap();
     assert_eq!((next.operations, next.warnings[0].kind), (14 * SAMPLES, WarningKind::PairsMissing));
@@ -152,9 +155,7 @@ fn a_lost_rank_fails_one_trial_and_leaves_a_gap_in_the_next() {
 #[test]
 fn a_rank_that_keeps_failing_sits_out() {
     let mut cluster = cluster(32, |rank| if rank == 0 { Temper::Fails } else { Temper::Sound });
-    let case = Case::new("tcp", Op::Put, Mode::Latency, 8);
-    let trial = cluster.supervisor.trial(&Case { pattern: Some(Pattern::AllPairs), ..case }, 0);
-    let traffic = trial.unwrap().unwrap().traffic.unwrap();
+    let traffic = cluster.trial(Pattern::AllPairs).traffic.unwrap();
     let gaps: Vec<_> = traffic.gaps.iter().map(|gap| (gap.outcome, gap.pairs.len())).collect();
     assert_eq!(gaps, [(Outcome::Failed, 6), (Outcome::Skipped, 25)]);
     assert_eq!(traffic.pairs.len(), 31 * 30 / 2);
@@ -176,6 +177,7 @@ fn cost() {
     for &pattern in Pattern::VARIANTS {
         let start = (Instant::now(), clock::thread_time());
         let trial = cluster.trial(pattern);
+        assert_eq!(trial.outcome, Outcome::Measured);
         let stored = serde_json::to_vec(&trial).unwrap().len() as f64 / 1e6;
         let (pairs, messages) =
             (trial.traffic.unwrap().pairs.len(), cluster.messages.swap(0, Relaxed));

@@ -131,8 +131,11 @@ impl Task {
             Report::Finished(played, result) => {
                 // Only a worker that plays both sides speaks for the other.
                 let side = if self.ends.target.is_none() { played } else { side };
+                if result.is_err() {
+                    // Its clock will never start, so it is back under a deadline.
+                    self.stage = Stage::Running;
+                }
                 self.evidence.results[side] = Some(result);
-                self.stage = Stage::Running;
                 if self.held_back.take().is_some() {
                     self.evidence.results.initiator = Some(Err(Error::abandoned()));
                 }

@@ -1,10 +1,14 @@
-//! What is particular to UCX: choosing the library, and naming its protocol.
+//! What is particular to UCX: choosing the library, its options, and naming its protocol.
 
 use crate::support::{Need, Output, assert_contains, putget, stand_in_cuda, tests};
 
 tests![
     one_run_compares_two_libraries[UcxOld, UcxNew],
     the_path_follows_the_protocol[UcxOld, UcxNew],
+    every_option_carries_verified_data[UcxOld, UcxNew],
+    an_option_that_does_not_suit_is_refused,
+    a_target_that_does_not_progress_serves_no_emulation[UcxOld],
+    a_sleeping_target_leaves_its_core[UcxOld, TwoCores],
     a_library_that_cannot_serve_is_skipped,
     gpu_memory_needs_a_cuda_build[UcxOld, Compiler],
     the_librarys_own_reason_is_kept[UcxNew],
@@ -35,6 +39,9 @@ fn the_path_follows_the_protocol() {
         ),
         ("--op rendezvous --size 41", "rendezvous", "rendezvous"),
         ("--op eager --size 2MiB", "eager bcopy over sysv", "eager copy-in copy-out over sysv"),
+        ("--op send --size 8 --option sync=on", "eager over sysv", "multi-frag eager copy-in"),
+        ("--op send --size 8 --option layout=iov", "eager over sysv", "eager copy-in copy-out"),
+        ("--op send --size 2MiB --option layout=iov", "does not tell", "does not tell"),
         ("--op put --size 8", "short over sysv/memory", "short over sysv/memory"),
         ("--op get --size 8 --env UCX_TLS=tcp", "software emulation over tcp/lo", "over tcp/lo"),
         ("--op fetch-add --option allocator=user", "software emulation", "software emulation"),
@@ -46,6 +53,99 @@ fn the_path_follows_the_protocol() {
             );
         }
     }
+}
+
+const OPTIONS: &str = r#"
+[defaults]
+transport = "ucx"
+mode = ["latency", "bandwidth"]
+size = [41, 20003]
+working-set = "3x"
+offset = 3
+iterations = 70
+warmup = 0
+repeats = 1
+
+[[test]]
+op = "send"
+option = { sync = ["off", "on"], wildcard = "on", receive = ["post", "probe"] }
+
+[[test]]
+op = ["am", "stream"]
+option.receive = "in-place"
+
+[[test]]
+op = "am"
+option = { am-header = 33, receive = ["post", "in-place"] }
+
+[[test]]
+op = ["send", "am", "stream"]
+option = { layout = ["iov", "iov:contig", "contig:iov"], segments = 3, stride = 7000 }
+
+[[test]]
+op = "send"
+size = 9000
+option = { layout = "iov", segments = "1+8k+807", memory-handle = "on" }
+
+[[test]]
+op = ["put", "get", "send", "am"]
+option = { memory-handle = "on", map = "nonblocking", thread-mode = ["single", "multi"] }
+
+[[test]]
+op = ["get", "send", "am", "stream"]
+option.wait = "event"
+
+[[test]]
+op = ["put", "send"]
+option = { error-handling = "peer", wakeup = "on" }
+
+[[test]]
+op = "put"
+option.progress = "own"
+"#;
+
+fn every_option_carries_verified_data() {
+    for library in [Need::UcxOld, Need::UcxNew] {
+        let run = putget(&format!("run options.toml {}", library.option()));
+        let rows = run.with_file("options.toml", OPTIONS).exits(0).rows();
+        assert_eq!(rows.len(), 130);
+        for row in rows {
+            row.assert("measured", "");
+            assert!(!row["path"].contains("unknown"), "{row:?}");
+            // UCX can report a dead peer over TCP, and not over its shared-memory transports.
+            let handles_errors = row["case"].contains("error-handling");
+            assert_eq!(row["path"].contains("tcp"), handles_errors, "{row:?}");
+        }
+    }
+}
+
+fn an_option_that_does_not_suit_is_refused() {
+    for (flags, reason) in [
+        ("--op put --option sync=on", "for tagged sends"),
+        ("--op send --option receive=in-place", "for op am and op stream"),
+        ("--op get --option layout=iov", "use layout=contig"),
+        ("--op send --option stride=64", "add layout=iov"),
+        ("--op send --option layout=iov --option segments=3+4", "do not add up to the size, 8"),
+        ("--op send --option progress=own", "only while its receiver progresses"),
+        ("--op put --option wait=event", "a put wakes nobody"),
+    ] {
+        assert_contains(&ucx(&format!("--size 8 {flags}"), 2).stderr, reason);
+    }
+}
+
+fn a_target_that_does_not_progress_serves_no_emulation() {
+    let flags = format!("--op get --size 8 --option progress=own {}", Need::UcxOld.option());
+    ucx(&flags, 0).only_row().assert("measured", "");
+    let emulated = ucx(&format!("{flags} --option allocator=user --timeout 500ms"), 1);
+    emulated.only_row().assert("timed-out", "making the first transfers");
+}
+
+/// A get over shared memory needs nothing of the target.
+fn a_sleeping_target_leaves_its_core() {
+    let run =
+        "run --transport ucx --op get --mode bandwidth --size 1MiB --duration 100ms --repeats 1";
+    let output = putget(&format!("{run} --option wait=event {}", Need::UcxOld.option())).exits(0);
+    assert!(output.measurements()[0].sides.target.cpu_use < 0.5);
 }
 
 fn a_library_that_cannot_serve_is_skipped() {

@@ -56,6 +56,11 @@ fn every_option_carries_verified_data() {
             "op = 'put,send'\noption = { cq-moderation = 100, inline = 0, service-level = 1, relaxed-ordering = 'off' }",
             "RC",
         ),
+        (
+            "op = 'get,send'\nmode = 'bandwidth'\noption = { receives = 8, outstanding-reads = 2, ack-timeout = 16, retries = 3 }",
+            "RC",
+        ),
+        ("op = 'send'\nmode = 'latency'\nmemory = 'huge'\noption.own-memory = 'host'", "RC send"),
         ("op = 'put,send,rendezvous'\noption.wait = 'event'", "RC"),
         ("op = 'rendezvous'\noption.rendezvous = 'push'", "(push)"),
         (
@@ -88,6 +93,7 @@ fn what_is_wrong_with_the_settings_is_named() {
         ("initiator-option.gid-index = 0\ntarget-option.gid-index = 1", "no way from GID index"),
         ("option.device = 'rxe9'", "did you mean `rxe0`?"),
         ("option.port = 2", "rxe0 has no port 2"),
+        ("option.outstanding-reads = 200", "allow 128 outstanding reads, not 200"),
         ("option.odp = 'on'", "no on-demand paging"),
         ("option = { connect = 'rdma-cm', address = '192.0.2.77' }", "192.0.2.77"),
         (&gpu, "cannot export a dma-buf; ibv_reg_mr: Bad address"),

@@ -8,6 +8,7 @@ use bench_core::case::{Case, Op};
 use bench_core::memory::{Kind, Memory};
 use bench_core::{Error, Result};
 
+use super::options::is;
 use super::sys::*;
 
 /// Calls a UCP function that returns a status. An error names it.
@@ -73,6 +74,7 @@ pub struct Needs {
     /// UCP has no flag that forces a tagged send's protocol; the threshold does.
     rendezvous_from: Option<&'static CStr>,
     threaded: bool,
+    map_flags: u32,
 }
 
 impl Needs {
@@ -90,14 +92,21 @@ impl Needs {
             Op::Rendezvous => Some(c"0"),
             _ => None,
         };
-        // Signals are active messages.
-        Self { features: feature | UCP_FEATURE_AM, rendezvous_from, threaded: case.threads > 1 }
+        let wakes = is(case, "wakeup", "on") || is(case, "wait", "event");
+        Self {
+            // Signals are active messages.
+            features: feature | UCP_FEATURE_AM | if wakes { UCP_FEATURE_WAKEUP } else { 0 },
+            rendezvous_from,
+            threaded: case.threads > 1,
+            map_flags: if is(case, "map", "nonblocking") { UCP_MEM_MAP_NONBLOCK } else { 0 },
+        }
     }
 }
 
 pub struct Context {
     pub library: &'static Library,
     pub handle: ucp_context_h,
+    map_flags: u32,
 }
 
 // SAFETY: a context that several threads use is created with `mt_workers_shared`.
@@ -139,7 +148,7 @@ impl Context {
             library.api.ucp_config_release(config);
             created?;
         }
-        Ok(Self { library, handle })
+        Ok(Self { library, handle, map_flags: needs.map_flags })
     }
 
     /// A UCX that does not know GPU memory takes it for host memory, and crashes.
@@ -162,10 +171,12 @@ impl Context {
         }))
     }
 
-    fn map(self: &Arc<Self>, params: &ucp_mem_map_params_t) -> Result<Registration> {
+    fn map(self: &Arc<Self>, mut params: ucp_mem_map_params_t) -> Result<Registration> {
+        params.field_mask |= u64::from(UCP_MEM_MAP_PARAM_FIELD_FLAGS);
+        params.flags |= self.map_flags;
         let mut handle = null_mut();
         // SAFETY: the pointers are live. Registering neither reads nor writes the range.
-        unsafe { call!(self.library, ucp_mem_map(self.handle, params, &mut handle)) }?;
+        unsafe { call!(self.library, ucp_mem_map(self.handle, &params, &mut handle)) }?;
         Ok(Registration { context: self.clone(), handle, address: params.address as usize })
     }
 
@@ -179,7 +190,7 @@ impl Context {
         let fields = UCP_MEM_MAP_PARAM_FIELD_ADDRESS
             | UCP_MEM_MAP_PARAM_FIELD_LENGTH
             | UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
-        self.map(&ucp_mem_map_params_t {
+        self.map(ucp_mem_map_params_t {
             field_mask: fields.into(),
             address: address as *mut c_void,
             length,
@@ -190,8 +201,8 @@ impl Context {
 
     /// Host memory that UCX's shared-memory transports can reach directly.
     pub fn allocate(self: &Arc<Self>, length: usize) -> Result<Registration> {
-        let mut registration = self.map(&ucp_mem_map_params_t {
-            field_mask: (UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS).into(),
+        let mut registration = self.map(ucp_mem_map_params_t {
+            field_mask: UCP_MEM_MAP_PARAM_FIELD_LENGTH.into(),
             length,
             flags: UCP_MEM_MAP_ALLOCATE,
             ..Default::default()
@@ -226,6 +237,10 @@ unsafe impl Sync for Registration {}
 impl Registration {
     pub fn address(&self) -> usize {
         self.address
+    }
+
+    pub fn handle(&self) -> ucp_mem_h {
+        self.handle
     }
 
     /// Lends `read` the key with which the other side reaches this memory.

@@ -1,16 +1,22 @@
 //! A UCP worker with its one endpoint: connecting, and the calls that may block.
 
 use std::ffi::c_void;
+use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use bench_core::backend::Setup;
 use bench_core::{Context as _, Peer, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::context::{Context, Library, call};
 use super::inbox::{self, Inbox};
+use super::options::is;
 use super::sys::*;
+
+/// A sleep ends after this long, so that the loops can look around.
+const LONGEST_SLEEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 
 pub struct Endpoint {
     pub library: &'static Library,
@@ -38,8 +44,12 @@ impl Endpoint {
         let library = context.library;
         let params = ucp_worker_params_t {
             field_mask: UCP_WORKER_PARAM_FIELD_THREAD_MODE.into(),
-            // One thread sets a link up and another may run it, but never two at once.
-            thread_mode: UCS_THREAD_MODE_SERIALIZED,
+            thread_mode: match setup.case.option("thread-mode") {
+                Some("single") => UCS_THREAD_MODE_SINGLE,
+                Some("multi") => UCS_THREAD_MODE_MULTI,
+                // One thread sets a link up and another may run it, but never two at once.
+                _ => UCS_THREAD_MODE_SERIALIZED,
+            },
             ..Default::default()
         };
         let mut worker = null_mut();
@@ -53,13 +63,20 @@ impl Endpoint {
         endpoint.handle(inbox::MESSAGE_ID, persistent, Some(inbox::message_came))?;
 
         let theirs: Vec<u8> = peer.exchange(&endpoint.address()?)?;
-        // Asking UCX to report a dead peer would turn its shared-memory transports off. putget
-        // notices one by itself.
-        let params = ucp_ep_params_t {
+        let mut params = ucp_ep_params_t {
             field_mask: UCP_EP_PARAM_FIELD_REMOTE_ADDRESS.into(),
             address: theirs.as_ptr().cast(),
             ..Default::default()
         };
+        // This is no default, because it turns UCX's shared-memory transports off, and putget
+        // notices a dead peer by itself.
+        if is(setup.case, "error-handling", "peer") {
+            let fields = UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+            let arg = Rc::as_ptr(&endpoint.inbox) as *mut c_void;
+            params.field_mask |= u64::from(fields);
+            params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+            params.err_handler = ucp_err_handler_t { cb: Some(inbox::peer_failed), arg };
+        }
         // SAFETY: the address is what the other side's UCX packed.
         unsafe { call!(library, ucp_ep_create(worker, &params, &mut endpoint.ep)) }?;
         // Flushing needs the other side's help, so first learn that it has come this far.
@@ -98,10 +115,28 @@ impl Endpoint {
         }
     }
 
+    /// Returns whether anything happened.
     #[inline(always)]
-    pub fn progress(&self) {
+    pub fn progress(&self) -> bool {
         // SAFETY: the worker is live.
-        unsafe { self.library.api.ucp_worker_progress(self.worker) };
+        unsafe { self.library.api.ucp_worker_progress(self.worker) != 0 }
+    }
+
+    /// What `ucp_worker_wait` does, but with an end.
+    pub fn sleep(&self) -> Result<()> {
+        let mut descriptor = 0;
+        // SAFETY: the worker is live, and keeps its descriptor open.
+        let descriptor = unsafe {
+            match self.library.api.ucp_worker_arm(self.worker) {
+                UCS_ERR_BUSY => return Ok(()),
+                status => self.library.check(status, "ucp_worker_arm")?,
+            }
+            call!(self.library, ucp_worker_get_efd(self.worker, &mut descriptor))?;
+            BorrowedFd::borrow_raw(descriptor)
+        };
+        // However the sleep ends, the worker is progressed next.
+        let _ = poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&LONGEST_SLEEP));
+        Ok(())
     }
 
     /// Swaps a message with the other side while keeping the worker progressing.

@@ -4,9 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ffi::c_void;
 
+use bench_core::backend::Setup;
+use bench_core::case::Op;
 use bench_core::link::{Signal, Token};
 
 use super::context::Library;
+use super::options::{header_len, iov_ends, is};
 use super::sys::*;
 use crate::memory::copy;
 
@@ -36,6 +39,7 @@ pub struct Ticket {
 #[derive(Clone, Copy)]
 pub struct Wanted {
     pub to: usize,
+    pub count: usize,
     pub token: Token,
     pub params: *const ucp_request_param_t,
 }
@@ -43,7 +47,16 @@ pub struct Wanted {
 pub struct Inbox {
     library: &'static Library,
     size: usize,
-    to_host: bool,
+    /// Whether the CPU can copy a message to its destination in one piece.
+    copies: bool,
+    in_place: bool,
+    /// What every active message starts with.
+    pub header: Vec<u8>,
+    /// A batch's first message for each buffer is copied there even when the others stay in place,
+    /// so that it can be verified. This many are still to come.
+    pub to_verify: Cell<u64>,
+    /// Active messages that stayed in place, and that no receive has counted yet.
+    pub seen_in_place: Cell<u64>,
     pub completed: RefCell<VecDeque<Token>>,
     /// The first bad status.
     pub failure: Cell<ucs_status_t>,
@@ -55,12 +68,17 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub fn new(library: &'static Library, setup: &bench_core::backend::Setup) -> Self {
-        let holds = if setup.case.op == bench_core::case::Op::Am { MOST_HELD } else { 0 };
+    pub fn new(library: &'static Library, setup: &Setup) -> Self {
+        let case = setup.case;
+        let holds = if case.op == Op::Am { MOST_HELD } else { 0 };
         Self {
             library,
             size: setup.size(),
-            to_host: !setup.case.memory.destination.on_device(),
+            copies: !case.memory.destination.on_device() && !iov_ends(case).destination,
+            in_place: is(case, "receive", "in-place"),
+            header: (0..header_len(case)).map(|at| (at % 251) as u8 + 1).collect(),
+            to_verify: Cell::new(0),
+            seen_in_place: Cell::new(0),
             completed: VecDeque::with_capacity(2 * setup.depth() + 1).into(),
             failure: Cell::new(UCS_OK),
             signals: Default::default(),
@@ -80,6 +98,12 @@ impl Inbox {
     #[inline(always)]
     pub fn note_length(&self, length: usize) {
         self.note(if length == self.size { UCS_OK } else { UCS_ERR_MESSAGE_TRUNCATED });
+    }
+
+    /// Counts a message. Returns whether it is one of those in `to_verify`.
+    #[inline(always)]
+    pub fn count_message(&self) -> bool {
+        self.to_verify.replace(self.to_verify.get().saturating_sub(1)) > 0
     }
 
     #[inline(always)]
@@ -138,6 +162,11 @@ pub unsafe extern "C" fn received(
     unsafe { finish(request, status, ticket, Some(length)) }
 }
 
+pub unsafe extern "C" fn peer_failed(inbox: *mut c_void, _: ucp_ep_h, status: ucs_status_t) {
+    // SAFETY: the handler was set with the inbox, which outlives the worker.
+    unsafe { &*inbox.cast::<Inbox>() }.note(status);
+}
+
 pub unsafe extern "C" fn signalled(
     inbox: *mut c_void,
     header: *const c_void,
@@ -159,8 +188,8 @@ pub unsafe extern "C" fn signalled(
 
 pub unsafe extern "C" fn message_came(
     inbox: *mut c_void,
-    _header: *const c_void,
-    _header_length: usize,
+    header: *const c_void,
+    header_length: usize,
     data: *mut c_void,
     length: usize,
     params: *const ucp_am_recv_param_t,
@@ -168,17 +197,29 @@ pub unsafe extern "C" fn message_came(
     // SAFETY: the handler was set with the inbox, which outlives the worker; UCX lends the rest.
     let (inbox, attributes) = unsafe { (&*inbox.cast::<Inbox>(), (*params).recv_attr) };
     let mut held = inbox.held.borrow_mut();
-    if length != inbox.size || held.len() == MOST_HELD {
-        inbox.note(if length == inbox.size {
-            UCS_ERR_EXCEEDS_LIMIT
-        } else {
-            UCS_ERR_MESSAGE_TRUNCATED
-        });
+    let is_verified = inbox.count_message();
+    // SAFETY: the header has that length.
+    let header = || unsafe { std::slice::from_raw_parts(header.cast::<u8>(), header_length) };
+    let fault = if length != inbox.size || header_length != inbox.header.len() {
+        UCS_ERR_MESSAGE_TRUNCATED
+    } else if is_verified && header_length > 0 && header() != inbox.header {
+        UCS_ERR_IO_ERROR
+    } else if held.len() == MOST_HELD {
+        UCS_ERR_EXCEEDS_LIMIT
+    } else {
+        UCS_OK
+    };
+    if fault != UCS_OK {
+        inbox.note(fault);
         return UCS_OK;
     }
     let is_eager = attributes & u64::from(UCP_AM_RECV_ATTR_FLAG_RNDV) == 0;
+    if is_eager && inbox.in_place && !is_verified {
+        inbox.seen_in_place.set(inbox.seen_in_place.get() + 1);
+        return UCS_OK;
+    }
     if is_eager
-        && inbox.to_host
+        && inbox.copies
         && held.is_empty()
         && let Some(wanted) = inbox.wanted.borrow_mut().pop_front()
     {

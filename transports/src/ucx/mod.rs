@@ -5,21 +5,28 @@ mod endpoint;
 mod facts;
 mod inbox;
 mod link;
+mod options;
 mod path;
+mod request;
+mod scatter;
+mod stream;
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks, reason = "made by ci/generate")]
 mod sys;
+mod unattended;
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
-use bench_core::backend::{Backend, Descriptor, Device, OptionSpec, Setup, Values};
-use bench_core::buffer::{Buffer, Request};
+use bench_core::backend::{Backend, Descriptor, Device, Setup};
+use bench_core::buffer::{Buffer, Request, Storage};
 use bench_core::case::{Case, Op, Settings};
 use bench_core::host::Facts;
 use bench_core::memory::{Kind, Memory, Pair};
-use bench_core::{Connection, Peer, Result};
+use bench_core::{Connection, Error, Peer, Result};
 
 use crate::memory::{self, HostBuffer, Sharing};
 use context::{Context, Library, Needs, Registration};
+use request::End;
+use scatter::{Scatter, Scattered};
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     name: "ucx",
@@ -38,23 +45,10 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
         Op::CompareSwap,
         Op::Register,
     ],
-    options: &[
-        OptionSpec {
-            name: "library",
-            help: "the libucp.so to load; by default the system's libucp.so.0",
-            values: Values::Text,
-            per_side: true,
-        },
-        OptionSpec {
-            name: "allocator",
-            help: "who allocates host memory: UCX, as in ucx_perftest, or the user, as in most programs",
-            values: Values::OneOf(&["library", "user"]),
-            per_side: false,
-        },
-    ],
+    options: options::OPTIONS,
     default_memory: |_| "host",
     by_default: true,
-    objection: |_| None,
+    objection: options::objection,
     open: Ucx::open,
 };
 
@@ -64,6 +58,7 @@ struct Ucx {
     context: Option<(Needs, Arc<Context>)>,
     /// What UCX allocated is registered already, and only that registration reaches shared memory.
     allocated: Vec<Weak<Registration>>,
+    scattered: Vec<Weak<Scattered>>,
 }
 
 /// Whether UCX allocates this case's buffer of that memory.
@@ -74,7 +69,7 @@ fn library_allocates(case: &Case, memory: Memory) -> bool {
 impl Ucx {
     fn open(options: &Settings) -> Result<Box<dyn Backend>> {
         let library = Library::open(options.get("library").map(String::as_str))?;
-        Ok(Box::new(Self { library, context: None, allocated: Vec::new() }))
+        Ok(Box::new(Self { library, context: None, allocated: Vec::new(), scattered: Vec::new() }))
     }
 
     fn context(&mut self, case: &Case) -> Result<Arc<Context>> {
@@ -84,6 +79,39 @@ impl Ucx {
             None => Arc::new(Context::new(self.library, needs)?),
         };
         Ok(self.context.insert((needs, context)).1.clone())
+    }
+
+    fn allocate_plain(&mut self, case: &Case, request: Request) -> Result<Buffer> {
+        let context = self.context(case)?;
+        context.check_support(request.memory)?;
+        if !library_allocates(case, request.memory) {
+            return memory::allocate(request, Sharing::Private);
+        }
+        memory::check_room(request.len)?;
+        let registration = Arc::new(context.allocate(request.len)?);
+        self.allocated.retain(|earlier| earlier.strong_count() > 0);
+        self.allocated.push(Arc::downgrade(&registration));
+        // SAFETY: UCX allocated at least that much, and frees it when the registration is dropped.
+        Ok(Arc::new(unsafe { HostBuffer::adopt(registration.address(), request, registration) }?))
+    }
+
+    fn end(
+        &mut self,
+        case: &Case,
+        buffer: &Option<Buffer>,
+        scatter: Option<Scatter>,
+    ) -> Result<End> {
+        let Some(buffer) = buffer else { return Ok(End::default()) };
+        let (context, address) = (self.context(case)?, buffer.address());
+        let mut scattered = self.scattered.iter().filter_map(Weak::upgrade);
+        if let Some(scatter) = &scatter
+            && let Some(buffer) = scattered.find(|buffer| buffer.address() == address)
+        {
+            buffer.scatter.get_or_init(|| scatter.clone());
+        }
+        // A buffer that is registered already would answer `register` from a cache.
+        let registration = (case.op != Op::Register).then(|| self.register(&context, buffer));
+        Ok(End { address, registration: registration.transpose()?, scatter })
     }
 
     fn register(&self, context: &Arc<Context>, buffer: &Buffer) -> Result<Arc<Registration>> {
@@ -112,26 +140,30 @@ impl Backend for Ucx {
     }
 
     fn allocate(&mut self, case: &Case, request: Request) -> Result<Buffer> {
-        let context = self.context(case)?;
-        context.check_support(request.memory)?;
-        if !library_allocates(case, request.memory) {
-            return memory::allocate(request, Sharing::Private);
-        }
-        memory::check_room(request.len)?;
-        let registration = Arc::new(context.allocate(request.len)?);
-        self.allocated.retain(|earlier| earlier.strong_count() > 0);
-        self.allocated.push(Arc::downgrade(&registration));
-        // SAFETY: UCX allocated at least that much, and frees it when the registration is dropped.
-        Ok(Arc::new(unsafe { HostBuffer::adopt(registration.address(), request, registration) }?))
+        let Pair { source, destination } = Scatter::of(case).map_err(Error::unsupported)?;
+        let Some(scatter) = source.or(destination).filter(|_| case.option("stride").is_some())
+        else {
+            return self.allocate_plain(case, request);
+        };
+        let len = request.len.max(scatter.extent());
+        let buffer = self.allocate_plain(case, Request { len, ..request })?;
+        let scattered = Arc::new(Scattered { buffer, scatter: OnceLock::new() });
+        self.scattered.retain(|earlier| earlier.strong_count() > 0);
+        self.scattered.push(Arc::downgrade(&scattered));
+        Ok(scattered)
     }
 
     fn connect(&mut self, setup: &Setup, peer: &mut Peer) -> Result<Connection> {
-        let context = self.context(setup.case)?;
-        // A buffer that is registered already would answer `register` from a cache.
-        let registrations = match setup.case.op {
-            Op::Register => Pair::default(),
-            _ => setup.buffers.try_map(|buffer| self.register(&context, buffer))?,
+        let (case, buffers) = (setup.case, &setup.buffers);
+        let scatter = Scatter::of(case).map_err(Error::unsupported)?;
+        let ends = Pair {
+            source: self.end(case, &buffers.source, scatter.source)?,
+            destination: self.end(case, &buffers.destination, scatter.destination)?,
         };
-        Connection::new(link::UcxLink::connect(context, registrations, setup, peer)?, setup)
+        let link = link::UcxLink::connect(self.context(case)?, ends, setup, peer)?;
+        if options::is(case, "progress", "own") {
+            return Connection::new(unattended::Unattended::new(link, peer)?, setup);
+        }
+        Connection::new(link, setup)
     }
 }

@@ -177,6 +177,12 @@ pub struct ucp_worker {
 }
 pub type ucp_worker_h = *mut ucp_worker;
 pub type ucp_tag_t = u64;
+#[repr(C)]
+#[derive(Debug)]
+pub struct ucp_recv_desc {
+    _unused: [u8; 0],
+}
+pub type ucp_tag_message_h = *mut ucp_recv_desc;
 pub type ucp_datatype_t = u64;
 pub type ucp_request_init_callback_t =
     ::std::option::Option<unsafe extern "C" fn(request: *mut ::std::os::raw::c_void)>;
@@ -365,6 +371,13 @@ pub const UCP_ATTR_FIELD_THREAD_MODE: ucp_context_attr_field = 2;
 pub const UCP_ATTR_FIELD_MEMORY_TYPES: ucp_context_attr_field = 4;
 pub const UCP_ATTR_FIELD_NAME: ucp_context_attr_field = 8;
 pub type ucp_context_attr_field = ::std::os::raw::c_uint;
+pub const UCP_DATATYPE_CONTIG: ucp_dt_type = 0;
+pub const UCP_DATATYPE_STRIDED: ucp_dt_type = 1;
+pub const UCP_DATATYPE_IOV: ucp_dt_type = 2;
+pub const UCP_DATATYPE_GENERIC: ucp_dt_type = 7;
+pub const UCP_DATATYPE_SHIFT: ucp_dt_type = 3;
+pub const UCP_DATATYPE_CLASS_MASK: ucp_dt_type = 7;
+pub type ucp_dt_type = ::std::os::raw::c_uint;
 pub const UCP_MEM_MAP_NONBLOCK: _bindgen_ty_4 = 1;
 pub const UCP_MEM_MAP_ALLOCATE: _bindgen_ty_4 = 2;
 pub const UCP_MEM_MAP_FIXED: _bindgen_ty_4 = 4;
@@ -410,6 +423,29 @@ pub const UCP_AM_HANDLER_PARAM_FIELD_FLAGS: ucp_am_handler_param_field = 2;
 pub const UCP_AM_HANDLER_PARAM_FIELD_CB: ucp_am_handler_param_field = 4;
 pub const UCP_AM_HANDLER_PARAM_FIELD_ARG: ucp_am_handler_param_field = 8;
 pub type ucp_am_handler_param_field = ::std::os::raw::c_uint;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ucp_dt_iov {
+    pub buffer: *mut ::std::os::raw::c_void,
+    pub length: usize,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of ucp_dt_iov"][::std::mem::size_of::<ucp_dt_iov>() - 16usize];
+    ["Alignment of ucp_dt_iov"][::std::mem::align_of::<ucp_dt_iov>() - 8usize];
+    ["Offset of field: ucp_dt_iov::buffer"][::std::mem::offset_of!(ucp_dt_iov, buffer) - 0usize];
+    ["Offset of field: ucp_dt_iov::length"][::std::mem::offset_of!(ucp_dt_iov, length) - 8usize];
+};
+impl Default for ucp_dt_iov {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type ucp_dt_iov_t = ucp_dt_iov;
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub struct ucp_params {
@@ -804,6 +840,9 @@ pub struct Ucp {
     pub ucp_worker_release_address:
         unsafe extern "C" fn(worker: ucp_worker_h, address: *mut ucp_address_t),
     pub ucp_worker_progress: unsafe extern "C" fn(worker: ucp_worker_h) -> ::std::os::raw::c_uint,
+    pub ucp_worker_get_efd:
+        unsafe extern "C" fn(worker: ucp_worker_h, fd: *mut ::std::os::raw::c_int) -> ucs_status_t,
+    pub ucp_worker_arm: unsafe extern "C" fn(worker: ucp_worker_h) -> ucs_status_t,
     pub ucp_ep_create: unsafe extern "C" fn(
         worker: ucp_worker_h,
         params: *const ucp_ep_params_t,
@@ -869,6 +908,13 @@ pub struct Ucp {
         tag: ucp_tag_t,
         param: *const ucp_request_param_t,
     ) -> ucs_status_ptr_t,
+    pub ucp_tag_send_sync_nbx: unsafe extern "C" fn(
+        ep: ucp_ep_h,
+        buffer: *const ::std::os::raw::c_void,
+        count: usize,
+        tag: ucp_tag_t,
+        param: *const ucp_request_param_t,
+    ) -> ucs_status_ptr_t,
     pub ucp_stream_recv_nbx: unsafe extern "C" fn(
         ep: ucp_ep_h,
         buffer: *mut ::std::os::raw::c_void,
@@ -876,6 +922,8 @@ pub struct Ucp {
         length: *mut usize,
         param: *const ucp_request_param_t,
     ) -> ucs_status_ptr_t,
+    pub ucp_stream_recv_data_nb:
+        unsafe extern "C" fn(ep: ucp_ep_h, length: *mut usize) -> ucs_status_ptr_t,
     pub ucp_tag_recv_nbx: unsafe extern "C" fn(
         worker: ucp_worker_h,
         buffer: *mut ::std::os::raw::c_void,
@@ -884,6 +932,13 @@ pub struct Ucp {
         tag_mask: ucp_tag_t,
         param: *const ucp_request_param_t,
     ) -> ucs_status_ptr_t,
+    pub ucp_tag_probe_nb: unsafe extern "C" fn(
+        worker: ucp_worker_h,
+        tag: ucp_tag_t,
+        tag_mask: ucp_tag_t,
+        remove: ::std::os::raw::c_int,
+        info: *mut ucp_tag_recv_info_t,
+    ) -> ucp_tag_message_h,
     pub ucp_put_nbx: unsafe extern "C" fn(
         ep: ucp_ep_h,
         buffer: *const ::std::os::raw::c_void,
@@ -911,6 +966,8 @@ pub struct Ucp {
     ) -> ucs_status_ptr_t,
     pub ucp_request_check_status:
         unsafe extern "C" fn(request: *mut ::std::os::raw::c_void) -> ucs_status_t,
+    pub ucp_stream_data_release:
+        unsafe extern "C" fn(ep: ucp_ep_h, data: *mut ::std::os::raw::c_void),
     pub ucp_request_free: unsafe extern "C" fn(request: *mut ::std::os::raw::c_void),
     pub ucp_worker_fence: unsafe extern "C" fn(worker: ucp_worker_h) -> ucs_status_t,
 }
@@ -948,6 +1005,9 @@ impl Ucp {
             unsafe { __library.get(b"ucp_worker_release_address\0") }.map(|sym| *sym)?;
         let ucp_worker_progress =
             unsafe { __library.get(b"ucp_worker_progress\0") }.map(|sym| *sym)?;
+        let ucp_worker_get_efd =
+            unsafe { __library.get(b"ucp_worker_get_efd\0") }.map(|sym| *sym)?;
+        let ucp_worker_arm = unsafe { __library.get(b"ucp_worker_arm\0") }.map(|sym| *sym)?;
         let ucp_ep_create = unsafe { __library.get(b"ucp_ep_create\0") }.map(|sym| *sym)?;
         let ucp_ep_close_nbx = unsafe { __library.get(b"ucp_ep_close_nbx\0") }.map(|sym| *sym)?;
         let ucp_ep_print_info = unsafe { __library.get(b"ucp_ep_print_info\0") }.map(|sym| *sym)?;
@@ -969,14 +1029,21 @@ impl Ucp {
         let ucp_stream_send_nbx =
             unsafe { __library.get(b"ucp_stream_send_nbx\0") }.map(|sym| *sym)?;
         let ucp_tag_send_nbx = unsafe { __library.get(b"ucp_tag_send_nbx\0") }.map(|sym| *sym)?;
+        let ucp_tag_send_sync_nbx =
+            unsafe { __library.get(b"ucp_tag_send_sync_nbx\0") }.map(|sym| *sym)?;
         let ucp_stream_recv_nbx =
             unsafe { __library.get(b"ucp_stream_recv_nbx\0") }.map(|sym| *sym)?;
+        let ucp_stream_recv_data_nb =
+            unsafe { __library.get(b"ucp_stream_recv_data_nb\0") }.map(|sym| *sym)?;
         let ucp_tag_recv_nbx = unsafe { __library.get(b"ucp_tag_recv_nbx\0") }.map(|sym| *sym)?;
+        let ucp_tag_probe_nb = unsafe { __library.get(b"ucp_tag_probe_nb\0") }.map(|sym| *sym)?;
         let ucp_put_nbx = unsafe { __library.get(b"ucp_put_nbx\0") }.map(|sym| *sym)?;
         let ucp_get_nbx = unsafe { __library.get(b"ucp_get_nbx\0") }.map(|sym| *sym)?;
         let ucp_atomic_op_nbx = unsafe { __library.get(b"ucp_atomic_op_nbx\0") }.map(|sym| *sym)?;
         let ucp_request_check_status =
             unsafe { __library.get(b"ucp_request_check_status\0") }.map(|sym| *sym)?;
+        let ucp_stream_data_release =
+            unsafe { __library.get(b"ucp_stream_data_release\0") }.map(|sym| *sym)?;
         let ucp_request_free = unsafe { __library.get(b"ucp_request_free\0") }.map(|sym| *sym)?;
         let ucp_worker_fence = unsafe { __library.get(b"ucp_worker_fence\0") }.map(|sym| *sym)?;
         Ok(Ucp {
@@ -995,6 +1062,8 @@ impl Ucp {
             ucp_worker_get_address,
             ucp_worker_release_address,
             ucp_worker_progress,
+            ucp_worker_get_efd,
+            ucp_worker_arm,
             ucp_ep_create,
             ucp_ep_close_nbx,
             ucp_ep_print_info,
@@ -1011,12 +1080,16 @@ impl Ucp {
             ucp_am_recv_data_nbx,
             ucp_stream_send_nbx,
             ucp_tag_send_nbx,
+            ucp_tag_send_sync_nbx,
             ucp_stream_recv_nbx,
+            ucp_stream_recv_data_nb,
             ucp_tag_recv_nbx,
+            ucp_tag_probe_nb,
             ucp_put_nbx,
             ucp_get_nbx,
             ucp_atomic_op_nbx,
             ucp_request_check_status,
+            ucp_stream_data_release,
             ucp_request_free,
             ucp_worker_fence,
         })
@@ -1104,6 +1177,16 @@ impl Ucp {
     }
     pub unsafe fn ucp_worker_progress(&self, worker: ucp_worker_h) -> ::std::os::raw::c_uint {
         unsafe { (self.ucp_worker_progress)(worker) }
+    }
+    pub unsafe fn ucp_worker_get_efd(
+        &self,
+        worker: ucp_worker_h,
+        fd: *mut ::std::os::raw::c_int,
+    ) -> ucs_status_t {
+        unsafe { (self.ucp_worker_get_efd)(worker, fd) }
+    }
+    pub unsafe fn ucp_worker_arm(&self, worker: ucp_worker_h) -> ucs_status_t {
+        unsafe { (self.ucp_worker_arm)(worker) }
     }
     pub unsafe fn ucp_ep_create(
         &self,
@@ -1215,6 +1298,16 @@ impl Ucp {
     ) -> ucs_status_ptr_t {
         unsafe { (self.ucp_tag_send_nbx)(ep, buffer, count, tag, param) }
     }
+    pub unsafe fn ucp_tag_send_sync_nbx(
+        &self,
+        ep: ucp_ep_h,
+        buffer: *const ::std::os::raw::c_void,
+        count: usize,
+        tag: ucp_tag_t,
+        param: *const ucp_request_param_t,
+    ) -> ucs_status_ptr_t {
+        unsafe { (self.ucp_tag_send_sync_nbx)(ep, buffer, count, tag, param) }
+    }
     pub unsafe fn ucp_stream_recv_nbx(
         &self,
         ep: ucp_ep_h,
@@ -1224,6 +1317,13 @@ impl Ucp {
         param: *const ucp_request_param_t,
     ) -> ucs_status_ptr_t {
         unsafe { (self.ucp_stream_recv_nbx)(ep, buffer, count, length, param) }
+    }
+    pub unsafe fn ucp_stream_recv_data_nb(
+        &self,
+        ep: ucp_ep_h,
+        length: *mut usize,
+    ) -> ucs_status_ptr_t {
+        unsafe { (self.ucp_stream_recv_data_nb)(ep, length) }
     }
     pub unsafe fn ucp_tag_recv_nbx(
         &self,
@@ -1235,6 +1335,16 @@ impl Ucp {
         param: *const ucp_request_param_t,
     ) -> ucs_status_ptr_t {
         unsafe { (self.ucp_tag_recv_nbx)(worker, buffer, count, tag, tag_mask, param) }
+    }
+    pub unsafe fn ucp_tag_probe_nb(
+        &self,
+        worker: ucp_worker_h,
+        tag: ucp_tag_t,
+        tag_mask: ucp_tag_t,
+        remove: ::std::os::raw::c_int,
+        info: *mut ucp_tag_recv_info_t,
+    ) -> ucp_tag_message_h {
+        unsafe { (self.ucp_tag_probe_nb)(worker, tag, tag_mask, remove, info) }
     }
     pub unsafe fn ucp_put_nbx(
         &self,
@@ -1275,6 +1385,9 @@ impl Ucp {
         request: *mut ::std::os::raw::c_void,
     ) -> ucs_status_t {
         unsafe { (self.ucp_request_check_status)(request) }
+    }
+    pub unsafe fn ucp_stream_data_release(&self, ep: ucp_ep_h, data: *mut ::std::os::raw::c_void) {
+        unsafe { (self.ucp_stream_data_release)(ep, data) }
     }
     pub unsafe fn ucp_request_free(&self, request: *mut ::std::os::raw::c_void) {
         unsafe { (self.ucp_request_free)(request) }

@@ -15,7 +15,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::SocketAddrAny;
 
 use super::cm_sys::*;
-use super::connect::{ACK_TIMEOUT, RETRIES, RNR_RETRIES, RNR_TIMER, Route};
+use super::connect::{RNR_RETRIES, RNR_TIMER, Route};
 use super::options::Tuning;
 use super::queues::Queues;
 use super::status::{checked, created};
@@ -42,6 +42,8 @@ pub struct Manager {
     api: &'static Cm,
     channel: *mut rdma_event_channel,
     ids: Vec<*mut rdma_cm_id>,
+    /// What each queue pair numbers its first packet.
+    pub first_packets: Vec<u32>,
 }
 
 impl Manager {
@@ -53,11 +55,11 @@ impl Manager {
         peer: &mut Peer,
     ) -> Result<Self> {
         let api = library()?;
-        let address = own_address(route, setup)?;
+        let address = own_address(route, setup, peer)?;
         // SAFETY: it takes no arguments.
         let channel =
             created(unsafe { api.rdma_create_event_channel() }, "rdma_create_event_channel")?;
-        let mut manager = Self { api, channel, ids: Vec::new() };
+        let mut manager = Self { api, channel, ids: Vec::new(), first_packets: Vec::new() };
         let first = manager.bound_id(address, queues, tuning)?;
         if setup.side == Side::Target {
             // SAFETY: the identifier is live.
@@ -151,7 +153,7 @@ impl Manager {
     }
 
     fn make_ready(
-        &self,
+        &mut self,
         id: *mut rdma_cm_id,
         queues: &Queues,
         qp: usize,
@@ -164,19 +166,20 @@ impl Manager {
             let status = unsafe { self.api.rdma_init_qp_attr(id, &mut attributes, &mut mask) };
             checked(status, "rdma_init_qp_attr")?;
             (attributes.path_mtu, attributes.min_rnr_timer) = (route.mtu, RNR_TIMER);
-            (attributes.timeout, attributes.retry_cnt) = (ACK_TIMEOUT, RETRIES);
+            (attributes.timeout, attributes.retry_cnt) = (tuning.ack_timeout, tuning.retries);
             (attributes.max_rd_atomic, attributes.max_dest_rd_atomic) =
                 (route.initiator_depth, route.mine.responder_resources);
             if tuning.service_level != 0 {
                 attributes.ah_attr.sl = tuning.service_level;
             }
+            self.first_packets.extend((qp_state == IBV_QPS_RTS).then_some(attributes.sq_psn));
             queues.modify(qp, attributes, mask as u32)?;
         }
         Ok(())
     }
 
     fn dial(
-        &self,
+        &mut self,
         id: *mut rdma_cm_id,
         target: SocketAddr,
         queues: &Queues,
@@ -193,7 +196,7 @@ impl Manager {
             self.expect(RDMA_CM_EVENT_ADDR_RESOLVED)?;
             checked(api.rdma_resolve_route(id, RESOLVE_MS), "rdma_resolve_route")?;
             self.expect(RDMA_CM_EVENT_ROUTE_RESOLVED)?;
-            checked(api.rdma_connect(id, &mut parameters(route, qp)), "rdma_connect")?;
+            checked(api.rdma_connect(id, &mut parameters(route, qp, tuning)), "rdma_connect")?;
             self.expect(RDMA_CM_EVENT_CONNECT_RESPONSE)?;
             self.make_ready(id, queues, qp, route, tuning)?;
             checked(api.rdma_establish(id), "rdma_establish")
@@ -212,24 +215,25 @@ impl Manager {
         self.ids.push(id);
         self.make_ready(id, queues, qp, route, tuning)?;
         // SAFETY: the pointers are live.
-        checked(unsafe { self.api.rdma_accept(id, &mut parameters(route, qp)) }, "rdma_accept")?;
+        let status = unsafe { self.api.rdma_accept(id, &mut parameters(route, qp, tuning)) };
+        checked(status, "rdma_accept")?;
         self.expect(RDMA_CM_EVENT_ESTABLISHED)?;
         peer.exchange(&())
     }
 }
 
-fn parameters(route: &Route, qp: usize) -> rdma_conn_param {
+fn parameters(route: &Route, qp: usize, tuning: &Tuning) -> rdma_conn_param {
     rdma_conn_param {
         responder_resources: route.mine.responder_resources,
         initiator_depth: route.initiator_depth,
-        retry_count: RETRIES,
+        retry_count: tuning.retries,
         rnr_retry_count: RNR_RETRIES,
         qp_num: route.mine.numbers[qp],
         ..Default::default()
     }
 }
 
-fn own_address(route: &Route, setup: &Setup) -> Result<IpAddr> {
+fn own_address(route: &Route, setup: &Setup, peer: &Peer) -> Result<IpAddr> {
     match setup.option("address") {
         Some(text) => {
             text.parse().map_err(|_| Error::failed(format!("address `{text}` is no IP address")))
@@ -237,6 +241,8 @@ fn own_address(route: &Route, setup: &Setup) -> Result<IpAddr> {
         None if route.is_roce && !route.mine.gid.value.is_unicast_link_local() => {
             Ok(route.mine.gid.ip())
         }
+        // As with perftest, the client then names the server by its IPoIB address.
+        None if !peer.address()?.is_loopback() => peer.address(),
         None => Err(Error::unsupported(
             "rdma_cm needs the port's IP address, on InfiniBand that of its IPoIB interface; give \
              it with `address`, or use connect=exchange",

@@ -16,9 +16,6 @@ use super::sys::*;
 
 pub const SIGNAL_DEPTH: usize = 128;
 pub const QKEY: u32 = 0x7067_7067;
-/// 67 ms for each try. With a seventh retry, Soft-RoCE never gives a dead peer up.
-pub const ACK_TIMEOUT: u8 = 14;
-pub const RETRIES: u8 = 6;
 /// The shortest wait, 10 us, and no limit.
 pub const RNR_TIMER: u8 = 1;
 pub const RNR_RETRIES: u8 = 7;
@@ -26,7 +23,7 @@ pub const RNR_RETRIES: u8 = 7;
 /// What one side tells the other.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Card {
-    lid: u16,
+    pub lid: u16,
     pub gid: Gid,
     pub mtu: ibv_mtu,
     pub numbers: Vec<u32>,
@@ -69,11 +66,17 @@ impl Route {
             responder_resources: port.limits.max_qp_rd_atom.min(128) as u8,
         };
         let theirs = peer.exchange(&mine)?;
+        let most = port.limits.max_qp_init_rd_atom.min(theirs.responder_resources.into()) as u8;
+        let initiator_depth = tuning.outstanding_reads.unwrap_or(most);
+        if initiator_depth > most {
+            return Err(Error::unsupported(format!(
+                "the two cards allow {most} outstanding reads, not {initiator_depth}; ask for no more"
+            )));
+        }
         Ok(Self {
             mtu: mtu.min(theirs.mtu),
             is_roce: u32::from(attributes.link_layer) == IBV_LINK_LAYER_ETHERNET,
-            initiator_depth: port.limits.max_qp_init_rd_atom.min(theirs.responder_resources.into())
-                as u8,
+            initiator_depth,
             mine,
             theirs,
         })
@@ -132,8 +135,8 @@ impl Route {
             .map_err(|error| self.blame_gids(queues, error))?;
         let ready_to_send = ibv_qp_attr {
             qp_state: IBV_QPS_RTS,
-            timeout: ACK_TIMEOUT,
-            retry_cnt: RETRIES,
+            timeout: tuning.ack_timeout,
+            retry_cnt: tuning.retries,
             rnr_retry: RNR_RETRIES,
             max_rd_atomic: self.initiator_depth,
             ..Default::default()
@@ -179,15 +182,10 @@ fn initialise(queues: &Queues, qp: usize, datagrams: bool) -> Result<()> {
 }
 
 /// The data's queue pairs, and last the signals'. Also returns how much they can send inline.
-pub fn create_queues(
-    port: &Arc<Port>,
-    setup: &Setup,
-    tuning: &Tuning,
-    receives: usize,
-) -> Result<(Queues, u32)> {
-    let sends = setup.depth();
+pub fn create_queues(port: &Arc<Port>, setup: &Setup, tuning: &Tuning) -> Result<(Queues, u32)> {
+    let (sends, receives) = (tuning.sends, if tuning.takes_receives { tuning.receives } else { 0 });
     let mut queues =
-        Queues::new(port, sends + tuning.qps * receives + 2 * SIGNAL_DEPTH, tuning.sleeps)?;
+        Queues::new(port, setup.depth() + tuning.qps * receives + 2 * SIGNAL_DEPTH, tuning.sleeps)?;
     let cap = |sends: usize, receives: usize, max_inline_data| ibv_qp_cap {
         max_send_wr: sends as u32,
         max_recv_wr: receives.max(1) as u32,
@@ -196,7 +194,8 @@ pub fn create_queues(
         max_inline_data,
     };
     let kind = if tuning.datagrams { IBV_QPT_UD } else { IBV_QPT_RC };
-    let ((mut inline, insisted), for_gpu) = (tuning.inline, setup.case.memory.on_device());
+    let (mut inline, insisted) = tuning.inline;
+    let for_gpu = setup.buffers.both().into_iter().flatten().any(|b| b.memory().on_device());
     for qp in 0..tuning.qps {
         let mut added = queues.add(kind, cap(sends, receives, inline), for_gpu);
         // A card does not say how much it can inline; it only refuses more.

@@ -122,6 +122,14 @@ impl Port {
         format!("libibverbs with port {} of {} ({})", self.number, self.name, facts.join(", "))
     }
 
+    /// In bytes per second, from a text such as `100 Gb/sec (4X EDR)`.
+    pub fn rate(&self) -> Option<f64> {
+        // A software device has the speed of its network interface, which may be made up.
+        let is_card = std::fs::exists(format!("/sys/class/infiniband/{}/device/vendor", self.name));
+        let rate = self.read("rate").filter(|_| is_card.is_ok_and(|is_card| is_card))?;
+        Some(rate.split_once(" Gb/sec")?.0.parse::<f64>().ok()? * 1e9 / 8.0)
+    }
+
     pub fn describe(&self) -> Device {
         let near = host::read(format!("/sys/class/infiniband/{}/device/local_cpulist", self.name));
         let near_cpus = near.and_then(|list| host::parse_cpus(&list).ok()).unwrap_or_default();

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use bench_core::backend::Setup;
 use bench_core::buffer::{Buffer, Request};
 use bench_core::case::Op;
+use bench_core::host::Facts;
 use bench_core::layout::Rows;
 use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
 use bench_core::memory::{Kind, Memory, Pair};
@@ -17,7 +18,8 @@ use bench_core::{Error, Peer, Result};
 use super::cm::Manager;
 use super::connect::{QKEY, Route, SIGNAL_DEPTH, check_limits, create_queues, mtu_bytes};
 use super::device::Port;
-use super::options::Tuning;
+use super::gids::Gid;
+use super::options::{CREDIT_PARTS, Tuning};
 use super::queues::Queues;
 use super::region::{Region, Registrar, Way};
 use super::status::meaning;
@@ -25,10 +27,6 @@ use super::sys::*;
 use super::transmit::{Transmitter, id};
 use crate::memory::{self, Sharing};
 
-/// Over all queue pairs, as in perftest.
-const RECEIVE_DEPTH: usize = 512;
-/// A datagram that finds no receive is lost, so the receiver clears them in this many parts.
-const CREDIT_PARTS: u64 = 4;
 /// A port that goes down may end nothing with an error. After this much silence it is asked.
 const SILENCE: Duration = Duration::from_millis(500);
 const POLLS_PER_CLOCK_READING: u32 = 256;
@@ -64,7 +62,7 @@ struct Scatter {
 pub struct VerbsLink {
     // Fields drop in order: queue pairs before the memory that they name.
     queues: Queues,
-    _manager: Option<Manager>,
+    manager: Option<Manager>,
     regions: Pair<Option<Region>>,
     _header: Option<(Region, Buffer)>,
     _buffers: Pair<Option<Buffer>>,
@@ -78,11 +76,13 @@ pub struct VerbsLink {
     /// The address and the key of each of the other side's buffers.
     remote: Pair<(u64, u32)>,
     inline: bool,
+    inline_limit: u32,
     /// How `register` registers.
     way: Way,
     transmitters: Vec<Transmitter>,
     scatter: Scatter,
     completions: [ibv_wc; 32],
+    leaves_host: bool,
     holding: bool,
     sent: u64,
     arrived: u64,
@@ -120,12 +120,7 @@ impl VerbsLink {
         });
         let header = header.transpose()?;
 
-        let receives = RECEIVE_DEPTH
-            .max(2 * setup.depth())
-            .div_ceil(tuning.qps)
-            .next_multiple_of(CREDIT_PARTS as usize);
-        let (mut queues, inline) =
-            create_queues(port, setup, &tuning, if tuning.takes_receives { receives } else { 0 })?;
+        let (mut queues, inline) = create_queues(port, setup, &tuning)?;
         let route = Route::agree(&queues, &tuning, peer)?;
         check_limits(port, setup, &tuning, &route)?;
         let manager = tuning
@@ -141,6 +136,7 @@ impl VerbsLink {
         }
 
         let local = setup.addresses();
+        let source = setup.buffers.source.as_ref().map_or(case.memory.source, |b| b.memory());
         let data = regions.destination.as_ref().filter(|_| case.op.is_message());
         let exposed = |address: usize, region: &Option<Region>| {
             (address as u64, region.as_ref().map_or(0, |r| r.rkey))
@@ -150,7 +146,7 @@ impl VerbsLink {
             destination: exposed(local.destination, &regions.destination),
         };
         let transmitter =
-            |qp| Transmitter::new(qp, setup.depth(), tuning.post_list, tuning.moderation);
+            |qp| Transmitter::new(qp, tuning.sends, tuning.post_list, tuning.moderation);
         let mut link = Self {
             transmitters: (0..tuning.qps).map(transmitter).collect(),
             scatter: Scatter {
@@ -159,12 +155,13 @@ impl VerbsLink {
                 header: header
                     .as_ref()
                     .map(|(region, buffer)| piece(buffer.address(), size_of::<ibv_grh>(), region)),
-                depth: (receives * tuning.qps) as u64,
+                depth: (tuning.receives * tuning.qps) as u64,
             },
             // The CPU copies inline data, and must never read a GPU's memory.
-            inline: size <= inline as usize && !case.memory.source.on_device(),
+            inline: size <= inline as usize && !source.on_device(),
+            inline_limit: inline,
             queues,
-            _manager: manager,
+            manager,
             regions,
             _header: header,
             _buffers: setup.buffers.clone(),
@@ -173,11 +170,12 @@ impl VerbsLink {
             route,
             op: case.op,
             size,
-            source: case.memory.source,
+            source,
             local,
             remote: mine,
             way,
             completions: [ibv_wc::default(); 32],
+            leaves_host: !peer.is_local(),
             holding: false,
             sent: 0,
             arrived: 0,
@@ -438,6 +436,45 @@ impl Link for VerbsLink {
     fn completion(&self) -> Completion {
         // On a reliable connection a completion is the other card's acknowledgement.
         if self.tuning.datagrams { Completion::Local } else { Completion::Remote }
+    }
+
+    fn facts(&self) -> Facts {
+        let Self { queues: Queues { port, .. }, route, tuning, .. } = self;
+        let first_packet =
+            |qp| self.manager.as_ref().map_or(0, |manager| manager.first_packets[qp]);
+        let numbers =
+            (0..tuning.qps).map(|qp| format!("{}:{}", route.mine.numbers[qp], first_packet(qp)));
+        // The buffer that the other side reaches, or else the only one.
+        let mut buffers = [
+            (self.local.destination, &self.regions.destination),
+            (self.local.source, &self.regions.source),
+        ];
+        buffers.rotate_left(usize::from(self.op == Op::Get));
+        let (address, key) = (buffers.iter())
+            .find_map(|(address, region)| Some((*address, region.as_ref()?.rkey)))
+            .unwrap_or_default();
+        let facts = [
+            ("device", port.name.clone()),
+            ("link-layer", if route.is_roce { "Ethernet" } else { "IB" }.into()),
+            ("mtu", mtu_bytes(route.mtu).to_string()),
+            ("lid", route.mine.lid.to_string()),
+            ("queue-pairs", numbers.collect::<Vec<_>>().join(",")),
+            ("address", address.to_string()),
+            ("key", key.to_string()),
+            ("inline", self.inline_limit.to_string()),
+            ("receives", tuning.receives.to_string()),
+            ("outstanding-reads", route.initiator_depth.to_string()),
+            ("cq-moderation", tuning.moderation.to_string()),
+        ];
+        let Gid { index, value, .. } = route.mine.gid;
+        let gid = [("gid-index", index.to_string()), ("gid", value.to_string())];
+        let gid = gid.into_iter().filter(|_| route.is_roce || tuning.gid_index.is_some());
+        facts.into_iter().chain(gid).map(|(name, value)| (name.into(), value)).collect()
+    }
+
+    fn wire(&self) -> Option<f64> {
+        // Traffic between two processes on one host may never reach the wire.
+        self.queues.port.rate().filter(|_| self.leaves_host)
     }
 
     fn path(&mut self, peer: &mut Peer) -> Result<String> {

@@ -22,10 +22,10 @@ use std::sync::Arc;
 
 use bench_core::backend::{Backend, Descriptor, Device, Setup};
 use bench_core::buffer::{Buffer, Request};
-use bench_core::case::{Case, Op};
+use bench_core::case::{Case, Op, Settings};
 use bench_core::host::Facts;
 use bench_core::memory::{Kind, Memory};
-use bench_core::{Connection, Peer, Result, Side};
+use bench_core::{Connection, Error, Peer, Result, Side};
 
 use crate::memory::{self, Sharing};
 use crate::rendezvous::{self, Scheme};
@@ -49,16 +49,25 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     default_memory: |_| "host",
     by_default: true,
     objection,
-    open: |options| Ok(Box::new(Verbs(Arc::new(Port::open(options)?)))),
+    open: Verbs::open,
 };
 
 /// No port's MTU is larger.
 const LARGEST_DATAGRAM: u64 = 4096;
 
 fn objection(case: &Case) -> Option<String> {
-    let anywhere = |name, value| {
-        Side::BOTH.map(|side| case.options[side].get(name).is_some_and(|v| v == value))
-    };
+    let is = |side, name, value| case.options[side].get(name).is_some_and(|v| v == value);
+    let own = Side::BOTH.map(|side| own_memory(&case.options[side]));
+    if let Some(message) = own.iter().find_map(|own| own.clone().err()) {
+        return Some(message);
+    }
+    let pins_managed = Side::BOTH.into_iter().zip(own).any(|(side, own)| {
+        let managed = match own {
+            Ok(Some(memory)) => memory.kind == Kind::CudaManaged,
+            _ => case.memory.has(Kind::CudaManaged),
+        };
+        managed && !is(side, "odp", "on")
+    });
     let datagrams = case.option("qp-type") == Some("ud");
     let message = if case.op.is_atomic() && case.size != 8 {
         "verbs atomics work on 64 bits; use size 8"
@@ -68,9 +77,9 @@ fn objection(case: &Case) -> Option<String> {
         "a datagram fits one MTU; use a size of 4KiB or less, or qp-type=rc"
     } else if datagrams && case.option("connect") == Some("rdma-cm") {
         "datagrams need no connection; leave connect out"
-    } else if case.memory.has(Kind::CudaManaged) && anywhere("odp", "on") != [true; 2] {
+    } else if pins_managed {
         "a network card reaches managed memory only by on-demand paging; add odp=on"
-    } else if case.rate.is_some() && anywhere("wait", "event")[0] {
+    } else if case.rate.is_some() && is(Side::Initiator, "wait", "event") {
         "a sleeping initiator cannot keep a schedule; leave rate out, or use wait=poll"
     } else {
         return None;
@@ -78,28 +87,44 @@ fn objection(case: &Case) -> Option<String> {
     Some(message.into())
 }
 
-struct Verbs(Arc<Port>);
+fn own_memory(options: &Settings) -> Result<Option<Memory>, String> {
+    options.get("own-memory").map(|text| text.parse()).transpose()
+}
+
+struct Verbs {
+    port: Arc<Port>,
+    own_memory: Option<Memory>,
+}
+
+impl Verbs {
+    fn open(options: &Settings) -> Result<Box<dyn Backend>> {
+        let own_memory = own_memory(options).map_err(Error::unsupported)?;
+        Ok(Box::new(Self { port: Arc::new(Port::open(options)?), own_memory }))
+    }
+}
 
 impl Backend for Verbs {
     fn about(&self) -> Result<String> {
-        Ok(self.0.about())
+        Ok(self.port.about())
     }
 
     fn facts(&self) -> Result<Facts> {
-        facts::of(&self.0)
+        facts::of(&self.port)
     }
 
     fn device(&mut self, memory: Memory) -> Result<Option<Device>> {
-        Ok(memory::device(memory)?.or_else(|| Some(self.0.describe())))
+        Ok(memory::device(self.own_memory.unwrap_or(memory))?
+            .or_else(|| Some(self.port.describe())))
     }
 
     fn allocate(&mut self, _: &Case, request: Request) -> Result<Buffer> {
-        memory::allocate(request, Sharing::Private)
+        let memory = self.own_memory.unwrap_or(request.memory);
+        memory::allocate(Request { memory, ..request }, Sharing::Private)
     }
 
     fn connect(&mut self, setup: &Setup, peer: &mut Peer) -> Result<Connection> {
         let case = setup.case;
         let scheme = (case.op == Op::Rendezvous).then(|| Scheme::chosen(case, Scheme::Pull));
-        rendezvous::connect(link::VerbsLink::connect(&self.0, setup, peer)?, scheme, setup)
+        rendezvous::connect(link::VerbsLink::connect(&self.port, setup, peer)?, scheme, setup)
     }
 }

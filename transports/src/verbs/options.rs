@@ -51,6 +51,18 @@ pub const OPTIONS: &[OptionSpec] = &[
         number(1, 1024),
         "work requests for one completion; by default a quarter of the window, or 1 above 8KiB",
     ),
+    shared(
+        "receives",
+        number(1, 65536),
+        "posted on each queue pair; by default 512 over all, or more",
+    ),
+    per_side(
+        "outstanding-reads",
+        number(1, 255),
+        "reads and atomics on the wire for each queue pair; by default as many as the cards allow",
+    ),
+    per_side("ack-timeout", number(0, 31), "4.096 us times two to this power; by default 14"),
+    per_side("retries", number(0, 7), "after an acknowledgement times out; by default 6"),
     per_side("service-level", number(0, 15), "the InfiniBand service level"),
     per_side("traffic-class", number(0, 255), "the RoCE traffic class"),
     per_side("wait", Values::OneOf(&["poll", "event"]), "spin on the completion queue, or sleep"),
@@ -61,6 +73,11 @@ pub const OPTIONS: &[OptionSpec] = &[
     ),
     per_side("odp", Values::OneOf(&["off", "on"]), "on-demand paging instead of pinning"),
     per_side("gpu-registration", Values::OneOf(&["auto", "dmabuf", "peermem"]), "auto tries both"),
+    per_side(
+        "own-memory",
+        Values::Text,
+        "the kind of all of this side's buffers, for two-way traffic between unlike ends",
+    ),
     rendezvous::OPTION,
 ];
 
@@ -68,6 +85,13 @@ pub const OPTIONS: &[OptionSpec] = &[
 const LATENCY_INLINE: u32 = 220;
 /// As in perftest, each larger message gets its own completion.
 const LARGEST_MODERATED: u64 = 8 << 10;
+/// Over all queue pairs, as in perftest.
+const RECEIVE_DEPTH: usize = 512;
+/// A datagram that finds no receive is lost, so the receiver clears them in this many parts.
+pub const CREDIT_PARTS: u64 = 4;
+/// 67 ms for each try. With a seventh retry, Soft-RoCE never gives a dead peer up.
+const ACK_TIMEOUT: u32 = 14;
+const RETRIES: u32 = 6;
 
 pub struct Tuning {
     pub gid_index: Option<u8>,
@@ -80,6 +104,12 @@ pub struct Tuning {
     pub inline: (u32, bool),
     pub post_list: usize,
     pub moderation: usize,
+    /// The depths of each queue pair's two queues.
+    pub sends: usize,
+    pub receives: usize,
+    pub outstanding_reads: Option<u8>,
+    pub ack_timeout: u8,
+    pub retries: u8,
     pub service_level: u8,
     pub traffic_class: u8,
     pub sleeps: bool,
@@ -98,16 +128,27 @@ impl Tuning {
             if case.size > LARGEST_MODERATED { 1 } else { case.window.div_ceil(4) };
         let consuming = matches!(case.op, Op::Send | Op::Eager)
             || case.op == Op::Put && (always_immediate || case.is_ping_pong());
+        let qps = number("qps").unwrap_or(1) as usize;
+        let usual_receives = RECEIVE_DEPTH.max(2 * setup.depth()).div_ceil(qps);
+        // Slots are reused in order and queue pairs in turn, so each has its share in flight.
+        let slots = setup.depth().next_multiple_of(case.buffers() as usize);
         Self {
             gid_index: number("gid-index").map(|index| index as u8),
             mtu: number("mtu"),
             datagrams: is("qp-type", "ud"),
-            qps: number("qps").unwrap_or(1) as usize,
+            qps,
             uses_cm: is("connect", "rdma-cm"),
             always_immediate,
             inline: number("inline").map_or((usual_inline, false), |size| (size, true)),
             post_list: number("post-list").unwrap_or(1) as usize,
             moderation: number("cq-moderation").unwrap_or(usual_moderation) as usize,
+            sends: setup.depth().min(slots.div_ceil(qps)),
+            receives: number("receives")
+                .map_or(usual_receives, |count| count as usize)
+                .next_multiple_of(CREDIT_PARTS as usize),
+            outstanding_reads: number("outstanding-reads").map(|count| count as u8),
+            ack_timeout: number("ack-timeout").unwrap_or(ACK_TIMEOUT) as u8,
+            retries: number("retries").unwrap_or(RETRIES) as u8,
             service_level: number("service-level").unwrap_or(0) as u8,
             traffic_class: number("traffic-class").unwrap_or(0) as u8,
             sleeps: is("wait", "event"),

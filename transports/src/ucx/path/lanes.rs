@@ -8,7 +8,9 @@
 
 use bench_core::case::{Case, Op};
 
+use super::size_with_header;
 use crate::ucx::library_allocates;
+use crate::ucx::options::{iov_ends, is};
 
 struct Lane<'t> {
     number: &'t str,
@@ -73,14 +75,16 @@ pub fn operation(case: &Case, text: &str) -> Option<String> {
 }
 
 fn message(case: &Case, text: &str, lanes: &[Lane], messages: &str) -> Option<String> {
+    let is_sync = is(case, "sync", "on");
     let name = match case.op {
         Op::Am => "am_send",
         Op::Stream => "stream_send",
+        _ if is_sync => "tag_send_sync",
         _ => "tag_send",
     };
     // Some versions with tables print nothing for streams, which are always eager.
     let always = (case.op == Op::Stream).then_some("eager");
-    Some(match protocol(text, name, case.size).or(always)? {
+    Some(match protocol(text, name, size_with_header(case)).or(always)? {
         "rndv" => {
             let bulk: Vec<_> =
                 lanes.iter().filter(|lane| lane.has("rma_bw")).map(|l| l.transport).collect();
@@ -92,6 +96,8 @@ fn message(case: &Case, text: &str, lanes: &[Lane], messages: &str) -> Option<St
         }
         // The thresholds are for host memory; GPU memory is always copied.
         _ if case.memory.on_device() => format!("eager, staged through the host, over {messages}"),
+        // Nor do they hold for an iov, or say that a synchronous send is never short.
+        _ if is_sync || iov_ends(case).source => format!("eager over {messages}"),
         eager => format!("{} over {messages}", eager.replace("egr/", "eager ")),
     })
 }

@@ -5,6 +5,13 @@ mod tables;
 
 use bench_core::case::{Case, Op};
 
+use super::options::{header_len, iov_ends};
+
+/// UCX picks a protocol by this.
+fn size_with_header(case: &Case) -> u64 {
+    case.size + header_len(case) as u64
+}
+
 /// The path of a one-sided operation, if unpacking the other side's key added a table for it.
 ///
 /// A worker has tables for each kind of key, and keeps some for keys that it only imagines while
@@ -25,7 +32,7 @@ pub fn of_sender(case: &Case, endpoint: &str, worker: &str, fetch: Option<String
         return "ucp_mem_map, ucp_rkey_pack and ucp_mem_unmap".into();
     }
     let text = if case.op.is_message() { endpoint } else { worker };
-    match (either(tables::operation(case, text)), fetch) {
+    let path = match (either(tables::operation(case, text)), fetch) {
         (Some(sent), Some(fetch)) if case.op.is_message() && sent.contains("rendezvous") => {
             format!("rendezvous {fetch}")
         }
@@ -33,7 +40,12 @@ pub fn of_sender(case: &Case, endpoint: &str, worker: &str, fetch: Option<String
         // Where UCX selects by tables, its lanes do not show what it chose.
         (None, _) if endpoint.contains('|') && case.op != Op::Stream => "unknown".into(),
         (None, _) => lanes::operation(case, endpoint).unwrap_or_else(|| "unknown".into()),
+    };
+    // What UCX prints of a rendezvous assumes that the other end is contiguous.
+    if path.contains("rendezvous") && iov_ends(case).both().contains(&&true) {
+        return "rendezvous, by a way that UCX does not tell for an iov".into();
     }
+    path
 }
 
 fn either(mut paths: Vec<String>) -> Option<String> {

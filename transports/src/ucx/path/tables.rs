@@ -10,6 +10,9 @@ use bench_core::case::{Case, Mode, Op};
 use bench_core::memory::{Kind, Memory, Pair};
 use bench_core::units::parse_size;
 
+use super::size_with_header;
+use crate::ucx::options::{iov_ends, is};
+
 /// The title of each table, with its row for this size as "protocol over transports".
 fn rows(text: &str, size: u64) -> impl Iterator<Item = (&str, String)> {
     // After a worker's own tables come those of the endpoints that it copies GPU memory with.
@@ -43,7 +46,8 @@ fn names(title: &str, words: &[&str], memory: Memory) -> bool {
         Kind::CudaManaged => "cuda-managed",
         Kind::Host | Kind::Huge | Kind::Pinned => "host",
     };
-    let all: Vec<&str> = title.split([' ', '/', ',']).collect();
+    let all: Vec<&str> =
+        title.split([' ', '/', ',']).filter(|word| !word.starts_with("iov")).collect();
     all.windows(2).any(|pair| words.contains(&pair[0]) && pair[1] == kind)
 }
 
@@ -67,6 +71,7 @@ pub fn operation(case: &Case, text: &str) -> Vec<String> {
         Op::FetchAdd | Op::Swap => "fetching atomic",
         Op::Am => "ucp_am_send*",
         Op::Stream => "ucp_stream_send*",
+        _ if is(case, "sync", "on") => "ucp_tag_send_sync*",
         _ => "ucp_tag_send*",
     };
     let Pair { source, destination } = case.memory;
@@ -74,10 +79,12 @@ pub fn operation(case: &Case, text: &str) -> Vec<String> {
         let has_memory = case.op.is_atomic()
             || names(title, &["from"], source)
                 && (case.op.is_message() || names(title, &["to", "into"], destination));
-        title.contains(name) && !title.contains("reply flag") && has_memory
+        let has_layout = title.contains(" iov") == iov_ends(case).source;
+        title.contains(name) && has_layout && !title.contains("reply flag") && has_memory
     };
-    let flagged =
-        |wanted| matching(text, case.size, |title| is_ours(title) && flags(title) == wanted);
+    let flagged = |wanted| {
+        matching(text, size_with_header(case), |title| is_ours(title) && flags(title) == wanted)
+    };
     // Not every call heeds the hint for throughput; the table without flags is then the one in use.
     let hinted = if case.mode == Mode::Bandwidth { flagged("multi") } else { Vec::new() };
     if hinted.is_empty() { flagged("") } else { hinted }

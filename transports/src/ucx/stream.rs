@@ -1,0 +1,59 @@
+//! Receiving a stream in place: UCX lends its own buffers, which end wherever they happen to.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use bench_core::Result;
+use bench_core::buffer::Buffer;
+use bench_core::link::Posted;
+
+use super::endpoint::{Endpoint, outcome};
+use super::sys::*;
+
+pub struct Reader {
+    destination: Buffer,
+    size: usize,
+    /// What UCX has lent, and how much of it belongs to messages that are counted.
+    loan: *mut c_void,
+    lent: usize,
+    used: usize,
+    /// How much of the next message has come.
+    gathered: usize,
+}
+
+impl Reader {
+    pub fn new(destination: Buffer, size: usize) -> Self {
+        Self { destination, size, loan: null_mut(), lent: 0, used: 0, gathered: 0 }
+    }
+
+    /// Takes what has come of the next message, whose place in the destination is `at`.
+    pub fn take(&mut self, endpoint: &Endpoint, at: usize) -> Result<Posted> {
+        let Endpoint { library, ep, inbox, .. } = endpoint;
+        while self.gathered < self.size {
+            if self.loan.is_null() {
+                // SAFETY: the endpoint and the output are live.
+                let loan = unsafe { library.api.ucp_stream_recv_data_nb(*ep, &mut self.lent) };
+                match outcome(loan) {
+                    UCS_OK => return Ok(Posted::Busy),
+                    UCS_INPROGRESS => (self.loan, self.used) = (loan, 0),
+                    status => return Err(library.failure(status, "ucp_stream_recv_data_nb")),
+                }
+            }
+            let len = (self.size - self.gathered).min(self.lent - self.used);
+            if inbox.to_verify.get() > 0 {
+                // SAFETY: UCX has lent that many bytes of host memory.
+                let lent = unsafe { std::slice::from_raw_parts(self.loan.cast(), self.lent) };
+                self.destination.write(at + self.gathered, &lent[self.used..][..len])?;
+            }
+            (self.gathered, self.used) = (self.gathered + len, self.used + len);
+            if self.used == self.lent {
+                let loan = std::mem::replace(&mut self.loan, null_mut());
+                // SAFETY: it came from this endpoint, and is returned once.
+                unsafe { library.api.ucp_stream_data_release(*ep, loan) };
+            }
+        }
+        self.gathered = 0;
+        inbox.count_message();
+        Ok(Posted::Done)
+    }
+}

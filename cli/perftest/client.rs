@@ -1,0 +1,179 @@
+//! The end that runs the tests, in the order given, and keeps their records for `--out`.
+
+use std::collections::HashMap;
+use std::net::ToSocketAddrs;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use bench_core::backend::Descriptor;
+use bench_core::case::Case;
+use bench_core::host::Facts;
+use bench_core::journal::Journal;
+use bench_core::process::{Observation, Supervisor};
+use bench_core::record::{Outcome, Record, Trial};
+use bench_core::remote::{Call, CallError};
+use bench_core::{Side, Sides};
+use reports::Summary;
+use scenarios::Plan;
+use scenarios::perftest::Common;
+use transports::REGISTRY;
+
+use super::verdict::Verdict;
+use super::{News, service};
+use crate::{BadInput, folder, measure};
+
+/// Both ends are often started together, by a script.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+fn refusal(case: &Case) -> anyhow::Result<Option<String>> {
+    Ok(Descriptor::find(REGISTRY, &case.transport)?.refusal(case))
+}
+
+/// As in a scenario, tests that no machine could run are skipped rows only beside possible ones.
+pub fn check<'c>(cases: impl Iterator<Item = &'c Case>) -> anyhow::Result<()> {
+    let refusals = cases.map(refusal).collect::<anyhow::Result<Option<Vec<_>>>>()?;
+    refusals.and_then(|all| all.into_iter().next()).map_or(Ok(()), |why| Err(BadInput(why).into()))
+}
+
+fn call(tool: &str, host: &str, common: &Common) -> anyhow::Result<Supervisor> {
+    let found = (host.trim_matches(['[', ']']), common.port).to_socket_addrs();
+    let found = found.map_err(|error| BadInput(format!("the server {host:?}: {error}")))?;
+    let mut addresses: Vec<_> = found.filter(|address| address.is_ipv6() || !common.ipv6).collect();
+    if addresses.is_empty() {
+        return Err(BadInput(format!("the server {host:?} has no IPv6 address")).into());
+    }
+    addresses.sort_by_key(|address| address.is_ipv6());
+    let call = Call::new(addresses, &service(tool), None, PATIENCE)?;
+    Supervisor::call(call, measure::interruption()?).map_err(|error| match error {
+        CallError::NotPutget(_) => {
+            anyhow!("{error}; both ends must be putget, so run `{}` there", service(tool))
+        }
+        _ => error.into(),
+    })
+}
+
+pub struct Client {
+    pub supervisor: Supervisor,
+    pub verdict: Verdict,
+    /// The server's command line.
+    pub server: Vec<String>,
+    folder: Option<PathBuf>,
+    journal: Option<Journal>,
+    /// How often each case has run. Two lines of a batch file may come to the same one.
+    repeats: HashMap<String, u32>,
+}
+
+impl Client {
+    /// Without a host, both ends are here.
+    pub fn start(
+        tool: &str,
+        words: &[String],
+        common: &Common,
+        verdict: Verdict,
+    ) -> anyhow::Result<Self> {
+        let folder = common.out.clone().map(folder::chosen).transpose()?;
+        let (supervisor, server) = match &common.host {
+            None => (Supervisor::start(measure::interruption()?)?, Vec::new()),
+            Some(host) => {
+                let mut supervisor = call(tool, host, common)?;
+                supervisor.send_note(&words)?;
+                let server = supervisor.receive_note()?;
+                (supervisor, server)
+            }
+        };
+        Ok(Self { supervisor, verdict, server, folder, journal: None, repeats: HashMap::new() })
+    }
+
+    /// Starts the record, if one is wanted.
+    pub fn plan<'c>(
+        &mut self,
+        tool: &str,
+        all: impl Iterator<Item = &'c Case>,
+    ) -> anyhow::Result<()> {
+        let Some(folder) = &self.folder else { return Ok(()) };
+        let (mut cases, mut places) = (Vec::<Case>::new(), HashMap::new());
+        for case in all {
+            let place = *places.entry(case.id()).or_insert(cases.len());
+            if place == cases.len() {
+                cases.push(case.clone());
+                cases[place].effort.repeats = 0;
+            }
+            cases[place].effort.repeats += 1;
+        }
+        let mut journal =
+            Journal::create(folder, measure::header(Plan { name: tool.into(), cases }))?;
+        for side in Side::BOTH {
+            journal.append(Record::Host { side, host: self.supervisor.hosts()[side].clone() })?;
+        }
+        self.journal = Some(journal);
+        Ok(())
+    }
+
+    /// Runs a case once, and tells the user and the server. `None` means that no more can run.
+    pub fn trial(
+        &mut self,
+        name: &str,
+        case: &Case,
+        mut observe: impl FnMut(&Observation) -> anyhow::Result<()>,
+    ) -> anyhow::Result<News> {
+        if self.supervisor.is_interrupted() || !self.supervisor.losses().is_empty() {
+            return Ok(None);
+        }
+        let repeat = *self.repeats.entry(case.id()).and_modify(|count| *count += 1).or_default();
+        let (mut links, mut observed) = (Sides::<Facts>::default(), Ok(()));
+        let trial = match refusal(case)? {
+            Some(why) => Some(Trial::unmeasured(case, repeat, Outcome::Skipped, why)),
+            None => self.supervisor.trial_with(case, repeat, |observation| {
+                observed =
+                    std::mem::replace(&mut observed, Ok(())).and_then(|()| observe(&observation));
+                if let Observation::Connected(facts) = observation {
+                    links = facts;
+                }
+            })?,
+        };
+        observed?;
+        let Some(trial) = trial else { return Ok(None) };
+
+        self.verdict.count(name, &trial);
+        if let Some(measurement) = &trial.measurement {
+            // The originals let their libraries print among the rows.
+            let printed = trial.log.initiator.iter().chain(&trial.log.target);
+            let warnings = measurement.warnings.iter().map(|warning| &warning.message);
+            printed.chain(warnings).for_each(|text| self.verdict.warn(text));
+        }
+        if let Some(journal) = &mut self.journal {
+            journal.append(Record::Trial(Box::new(trial.clone())))?;
+        }
+        let news = Some((case.clone(), links, trial));
+        self.tell(&news);
+        Ok(news)
+    }
+
+    fn tell(&mut self, news: &News) {
+        if self.supervisor.is_remote() {
+            // A server that has gone is among the supervisor's losses.
+            let _ = self.supervisor.send_note(news);
+        }
+    }
+
+    /// For a test without an end, an interruption is the usual one.
+    pub fn finish(mut self, endless: bool) -> anyhow::Result<ExitCode> {
+        if !self.supervisor.losses().is_empty() {
+            self.verdict.fail("the server has gone, so the run ends here");
+        } else if self.supervisor.is_interrupted() && !endless {
+            self.verdict.fail("interrupted");
+        } else {
+            if let Some(journal) = &mut self.journal {
+                crate::doctor::annotate(&mut self.supervisor, journal)?;
+            }
+            self.tell(&None);
+        }
+        drop(self.supervisor);
+        if let Some((journal, folder)) = self.journal.zip(self.folder) {
+            folder::write_reports(&Summary::of(journal.run())?, &folder)?;
+        }
+        Ok(self.verdict.status())
+    }
+}

@@ -1,0 +1,171 @@
+//! `putget ib_write_bw` and its kin.
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use bench_core::backend::Descriptor;
+use bench_core::case::{Case, Length, Mode};
+use bench_core::host::Facts;
+use bench_core::process::Observation;
+use bench_core::record::Trial;
+use bench_core::{Side, Sides};
+use reports::perftest::ib::{self as format, Json, Setup, Style};
+use scenarios::perftest::Request;
+use scenarios::perftest::ib::Command;
+
+use super::client::{self, Client};
+use super::server::Server;
+use super::theirs;
+use super::verdict::Verdict;
+use crate::output::print;
+
+const TRANSPORT: &str = "verbs";
+
+pub fn parse(tool: &str, words: &[String]) -> anyhow::Result<Request<Command>> {
+    Ok(Command::parse(tool, words, Descriptor::find(transports::REGISTRY, TRANSPORT)?)?)
+}
+
+pub fn main(tool: &str, command: &Command, words: &[String]) -> anyhow::Result<ExitCode> {
+    let mut verdict = Verdict::default();
+    command.warnings.iter().for_each(|warning| verdict.warn(warning));
+    match command.common.host {
+        Some(_) => lead(tool, command, words, verdict),
+        None => serve(tool, command, words, verdict),
+    }
+}
+
+fn serve(
+    tool: &str,
+    command: &Command,
+    words: &[String],
+    mut verdict: Verdict,
+) -> anyhow::Result<ExitCode> {
+    let server = Server::listen(tool, &command.common, TRANSPORT, command.options.clone())?;
+    if command.only.is_none() {
+        print(format::WAITING)?;
+    }
+    let mut guest = server.accept(tool, words)?;
+    let client = theirs(parse(tool, &guest.words)?)?;
+    command.common.overruled_by(&client.common).inspect(|warning| verdict.warn(warning));
+    let mut page = Page::new(command, Side::Target);
+    while let Some((case, links, trial)) = guest.next(&mut verdict)? {
+        page.add(&case, &links, &trial, &mut verdict)?;
+    }
+    page.close().map(|()| verdict.status())
+}
+
+fn lead(
+    tool: &str,
+    command: &Command,
+    words: &[String],
+    verdict: Verdict,
+) -> anyhow::Result<ExitCode> {
+    let mut client = Client::start(tool, words, &command.common, verdict)?;
+    let mut cases = command.cases(&theirs(parse(tool, &client.server)?)?);
+    fit_datagrams(&mut client, &mut cases)?;
+    client::check(cases.iter())?;
+    client.plan(tool, cases.iter())?;
+
+    let mut page = Page::new(command, Side::Initiator);
+    for case in cases.iter().cycle().take(if command.endless { usize::MAX } else { cases.len() }) {
+        let news = client.trial(&case.id(), case, |observation| match observation {
+            Observation::Connected(links) => page.open(case, links),
+            Observation::Interim { .. } => Ok(()),
+        })?;
+        let Some((_, links, trial)) = news else { break };
+        page.add(case, &links, &trial, &mut client.verdict)?;
+        // What stops one size would stop the larger ones, each after its own timeout.
+        if trial.measurement.is_none() {
+            if case.size != cases[0].size && !trial.outcome.is_failure() {
+                client.verdict.fail(format_args!("the sizes from {} on have not run", case.size));
+            }
+            break;
+        }
+    }
+    page.close()?;
+    client.finish(command.endless)
+}
+
+/// As in perftest, datagrams are cut down to the MTU. Only a connection tells what that is.
+fn fit_datagrams(client: &mut Client, cases: &mut Vec<Case>) -> anyhow::Result<()> {
+    if cases[0].option("qp-type").is_none() {
+        return Ok(());
+    }
+    let mut least = Case { size: 1, ..cases[0].clone() };
+    (least.effort.length, least.effort.warmup) =
+        (Length::Iterations(1), Some(Length::Iterations(0)));
+    let mut mtu = None;
+    let trial = client.supervisor.trial_with(&least, 0, |observation| {
+        if let Observation::Connected(links) = observation {
+            mtu = links.initiator.get("mtu").and_then(|mtu| mtu.parse::<u64>().ok());
+        }
+    })?;
+    let why = trial.and_then(|trial| trial.reason).unwrap_or_else(|| "interrupted".into());
+    let mtu = mtu.context(why)?;
+    if cases.iter().any(|case| case.size > mtu) {
+        client.verdict.warn(&format!("a datagram fits one MTU, so the size is at most {mtu}"));
+        cases.iter_mut().for_each(|case| case.size = case.size.min(mtu));
+        cases.dedup_by_key(|case| case.size);
+    }
+    Ok(())
+}
+
+/// One end's stdout and JSON file.
+struct Page<'c> {
+    command: &'c Command,
+    side: Side,
+    style: Style,
+    json: Json,
+    is_open: bool,
+    has_table: bool,
+}
+
+impl<'c> Page<'c> {
+    fn new(command: &'c Command, side: Side) -> Self {
+        let Command { gigabits, hides_peak, only, .. } = *command;
+        let style = Style { gigabits, hides_peak, only };
+        Self { command, side, style, json: Json::default(), is_open: false, has_table: false }
+    }
+
+    /// In perftest a server prints no times of operations that it takes no part in.
+    fn has_rows(&self, case: &Case) -> bool {
+        case.mode == Mode::Bandwidth || case.posts(self.side)
+    }
+
+    fn open(&mut self, case: &Case, links: &Sides<Facts>) -> anyhow::Result<()> {
+        if std::mem::replace(&mut self.is_open, true) || self.style.only.is_some() {
+            return Ok(());
+        }
+        print(Setup { case, side: self.side, links }.text())?;
+        self.has_table = self.has_rows(case);
+        if self.has_table { print(self.style.heading(case)) } else { Ok(()) }
+    }
+
+    fn add(
+        &mut self,
+        case: &Case,
+        links: &Sides<Facts>,
+        trial: &Trial,
+        verdict: &mut Verdict,
+    ) -> anyhow::Result<()> {
+        let Some(measurement) = &trial.measurement else { return Ok(()) };
+        self.open(case, links)?;
+        let row = self.style.row(case, measurement)?;
+        if self.has_rows(case) {
+            print(row.text())?;
+        }
+        let Command { least_bandwidth, least_rate, ref json, .. } = *self.command;
+        row.shortfall(least_bandwidth, least_rate).inspect(|why| verdict.fail(why));
+        if let Some(path) = json
+            && let text = self.json.add(&Setup { case, side: self.side, links }, &row)
+            && let Err(error) = std::fs::write(path, text)
+        {
+            verdict.fail(format_args!("writing {}: {error}", path.display()));
+        }
+        Ok(())
+    }
+
+    fn close(self) -> anyhow::Result<()> {
+        if self.has_table { print(format::RULE) } else { Ok(()) }
+    }
+}

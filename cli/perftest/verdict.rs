@@ -1,0 +1,54 @@
+//! What the trials say on stderr, and the exit status that they come to.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use bench_core::record::{Outcome, Trial};
+
+use crate::{FAILED, output};
+
+/// It may hold another host's text, which is not to steer the terminal.
+fn note(kind: &str, text: impl Display) {
+    let text = text.to_string().replace(char::is_control, " ");
+    output::note(format_args!("putget: {kind}: {text}"));
+}
+
+#[derive(Default)]
+pub struct Verdict {
+    quiet: bool,
+    measured: bool,
+    failed: bool,
+    warned: HashSet<String>,
+}
+
+impl Verdict {
+    pub fn new(quiet: bool) -> Self {
+        Self { quiet, ..Self::default() }
+    }
+
+    /// Says each thing once.
+    pub fn warn(&mut self, warning: &str) {
+        if !self.quiet && self.warned.insert(warning.into()) {
+            note("warning", warning);
+        }
+    }
+
+    pub fn fail(&mut self, why: impl Display) {
+        self.failed = true;
+        note("error", why);
+    }
+
+    pub fn count(&mut self, name: &str, trial: &Trial) {
+        let reason = trial.reason.as_deref().unwrap_or_default();
+        match trial.outcome {
+            Outcome::Measured => self.measured = true,
+            Outcome::Skipped => note("skipped", format_args!("{name}: {reason}")),
+            outcome => self.fail(format_args!("{name}: {outcome}: {reason}")),
+        }
+    }
+
+    pub fn status(&self) -> ExitCode {
+        if self.measured && !self.failed { ExitCode::SUCCESS } else { ExitCode::from(FAILED) }
+    }
+}

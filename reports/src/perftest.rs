@@ -1,1 +1,0 @@
-//! Results in the formats of ucx_perftest and perftest.

@@ -1,0 +1,176 @@
+//! What perftest says of a test before its results.
+
+use std::net::Ipv6Addr;
+
+use bench_core::case::{Case, Mode, Op};
+use bench_core::host::Facts;
+use bench_core::{Side, Sides};
+use serde_json::{Value, json};
+
+use super::RULE;
+
+/// As one side sees it.
+pub struct Setup<'t> {
+    pub case: &'t Case,
+    pub side: Side,
+    /// What the verbs back end tells of each side's link.
+    pub links: &'t Sides<Facts>,
+}
+
+fn switch(is_on: bool) -> &'static str {
+    if is_on { "ON" } else { "OFF" }
+}
+
+/// As C's `%#0*x`, which gives zero no prefix.
+fn hex(number: u64, width: usize) -> String {
+    if number == 0 { "0".repeat(width) } else { format!("{number:#0width$x}") }
+}
+
+impl Setup<'_> {
+    fn option(&self, name: &str) -> Option<&str> {
+        self.case.options[self.side].get(name).map(String::as_str)
+    }
+
+    fn count(&self, option: &str) -> u64 {
+        self.option(option).and_then(|text| text.parse().ok()).unwrap_or(1).max(1)
+    }
+
+    /// It may have come from another host.
+    fn fact(&self, name: &str) -> String {
+        self.links[self.side]
+            .get(name)
+            .map_or_else(String::new, |text| text.escape_debug().to_string())
+    }
+
+    fn number(&self, side: Side, name: &str) -> Option<u64> {
+        self.links[side].get(name)?.parse().ok()
+    }
+
+    fn title(&self) -> String {
+        let verb = match self.case.op {
+            Op::Put if self.option("put").is_some() => "RDMA_Write_imm",
+            Op::Put => "RDMA_Write",
+            Op::Get => "RDMA_Read",
+            Op::FetchAdd => "Atomic FETCH_AND_ADD",
+            Op::CompareSwap => "Atomic CMP_AND_SWAP",
+            _ => "Send",
+        };
+        let both = if self.case.bidirectional { "Bidirectional " } else { "" };
+        let list = if self.count("post-list") > 1 { "Post List " } else { "" };
+        let kind = if self.case.mode == Mode::Bandwidth { "BW" } else { "Latency" };
+        format!("{verb} {both}{list}{kind} Test")
+    }
+
+    fn connection(&self) -> &'static str {
+        if self.option("qp-type") == Some("ud") { "UD" } else { "RC" }
+    }
+
+    /// Those that apply: each with its label, its key in JSON, and its unit.
+    fn details(&self) -> impl Iterator<Item = (&'static str, &'static str, Value, &'static str)> {
+        let Self { case, side, .. } = *self;
+        let number =
+            |name, applies: bool| self.number(side, name).filter(|_| applies).map(Value::from);
+        let sends = side == Side::Initiator || case.bidirectional;
+        let receives = (side == Side::Target || case.bidirectional)
+            && (case.op == Op::Send || self.option("put").is_some());
+        let pulls = case.op == Op::Get || case.op.is_atomic();
+        let (depth, list) = (u64::from(case.window) / self.count("qps"), self.count("post-list"));
+        let relaxes = self.option("relaxed-ordering") != Some("off");
+        let details = [
+            ("PCIe relax order", "PCIe_relax_order", Some(switch(relaxes).into()), ""),
+            ("ibv_wr* API", "ibv_wr_API", Some(switch(false).into()), ""),
+            ("TX depth", "TX_depth", sends.then(|| depth.into()), ""),
+            ("Post List", "Post_List", (list > 1).then(|| list.into()), ""),
+            ("RX depth", "RX_depth", number("receives", receives), ""),
+            (
+                "CQ Moderation",
+                "CQ_Moderation",
+                number("cq-moderation", case.mode == Mode::Bandwidth),
+                "",
+            ),
+            ("Mtu", "Mtu", number("mtu", true), "[B]"),
+            ("Link type", "Link_type", Some(self.fact("link-layer").into()), ""),
+            ("GID index", "GID_index", number("gid-index", true), ""),
+            ("Max inline data", "Max_inline_data", number("inline", !pulls), "[B]"),
+            ("Outstand reads", "Outstand_reads", number("outstanding-reads", pulls), ""),
+            ("rdma_cm QPs\t ", "rdma_cm_QPs", Some(switch(self.uses_cm()).into()), ""),
+            ("Data ex. method", "Data_ex_method", Some("Ethernet".into()), ""),
+        ];
+        details.into_iter().filter_map(|(label, key, value, unit)| Some((label, key, value?, unit)))
+    }
+
+    fn uses_cm(&self) -> bool {
+        self.option("connect") == Some("rdma-cm")
+    }
+
+    fn addresses(&self, side: Side) -> String {
+        let whose = if side == self.side { "local" } else { "remote" };
+        let hex_of = |name, width| hex(self.number(side, name).unwrap_or_default(), width);
+        let mut rest = String::new();
+        // As in perftest, which has not swapped these yet when rdma_cm connects.
+        if self.case.op == Op::Get && !self.uses_cm() {
+            rest += &format!(" OUT {}", hex_of("outstanding-reads", 4));
+        }
+        if matches!(self.case.op, Op::Put | Op::Get) && !self.uses_cm() {
+            rest += &format!(" RKey {} VAddr {}", hex_of("key", 8), hex_of("address", 16));
+        }
+        if let Some(gid) = self.links[side].get("gid").and_then(|gid| gid.parse::<Ipv6Addr>().ok())
+        {
+            rest += &format!("\n GID: {}", gid.octets().map(|byte| format!("{byte:02}")).join(":"));
+        }
+        let line = |queue_pair: &str| {
+            let numbers: [&str; 2] = queue_pair.split_once(':').unwrap_or_default().into();
+            let [number, first_packet] =
+                numbers.map(|text| hex(text.parse().unwrap_or_default(), 6));
+            let lid = hex_of("lid", 4);
+            format!(" {whose} address: LID {lid} QPN {number} PSN {first_packet}{rest}\n")
+        };
+        self.links[side]
+            .get("queue-pairs")
+            .iter()
+            .flat_map(|all| all.split(','))
+            .map(line)
+            .collect()
+    }
+
+    pub fn text(&self) -> String {
+        let (title, device) = (self.title(), self.fact("device"));
+        let mut text = format!("{RULE}\n                    {title}\n");
+        if self.option("wait") == Some("event") {
+            text += &format!(" Test with events. Using {device}_comp0\n");
+        }
+        let (qps, connection) = (self.count("qps"), self.connection());
+        text += &format!(
+            " Dual-port       : OFF\t\tDevice         : {device}\n \
+             Number of qps   : {qps}\t\tTransport type : IB\n \
+             Connection type : {connection}\t\tUsing SRQ      : OFF\n"
+        );
+        for (label, _, value, unit) in self.details() {
+            let width = if label.contains('\t') { 0 } else { 16 };
+            let value = value.as_str().map_or_else(|| value.to_string(), String::from);
+            text += &format!(" {label:width$}: {value}{unit}\n");
+        }
+        let (mine, theirs) = (self.addresses(self.side), self.addresses(self.side.other()));
+        format!("{text}{RULE}\n{mine}{theirs}{RULE}")
+    }
+
+    pub(super) fn json(&self) -> Value {
+        let mut info = json!({
+            "test": self.title().replace(' ', "_"),
+            "Dual_port": "OFF",
+            "Device": self.fact("device"),
+            "Number_of_qps": self.count("qps"),
+            "Transport_type": "IB",
+            "Connection_type": self.connection(),
+            "Using_SRQ": "OFF",
+        });
+        self.details().for_each(|(_, key, value, _)| info[key] = value);
+        let owns_source = (self.side == Side::Initiator) != (self.case.op == Op::Get);
+        let memory =
+            if owns_source { self.case.memory.source } else { self.case.memory.destination };
+        if memory.on_device() {
+            info["cuda_device"] = memory.device.into();
+        }
+        info
+    }
+}

@@ -1,1 +1,0 @@
-//! The command lines of ucx_perftest and perftest, as cases.

@@ -1,0 +1,245 @@
+//! Reading a command line as `getopt_long` does: clustered letters, abbreviated long names, and
+//! the host in any position.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use bench_core::{host, units, words};
+use lexopt::{Arg, Parser};
+
+#[derive(PartialEq)]
+pub struct Flag {
+    /// With their dashes and a space between them, such as `-s --size`. The first is its name.
+    names: &'static str,
+    /// What its value is called. In brackets, it may be left out.
+    value: &'static str,
+    scope: Scope,
+    /// For a flag that putget lacks, what to do instead.
+    help: &'static str,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// It describes the test, which the client decides for both ends.
+    Test,
+    /// Each end has its own.
+    Own,
+    Lacking,
+}
+
+pub const fn test(names: &'static str, value: &'static str, help: &'static str) -> Flag {
+    Flag { names, value, scope: Scope::Test, help }
+}
+
+pub const fn own(names: &'static str, value: &'static str, help: &'static str) -> Flag {
+    Flag { names, value, scope: Scope::Own, help }
+}
+
+/// Any number of flags that one piece of advice suits.
+pub const fn lacking(names: &'static str, instead: &'static str) -> Flag {
+    Flag { names, value: "", scope: Scope::Lacking, help: instead }
+}
+
+pub const OUT: Flag =
+    own("--out", "DIR", "also write putget's report to this folder; on the client");
+pub const HELP: Flag = own("-h --help", "", "print this");
+
+/// A flag as it was given.
+#[derive(Clone, PartialEq)]
+pub struct Given {
+    flag: &'static Flag,
+    pub value: String,
+}
+
+impl fmt::Display for Given {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let space = if self.value.is_empty() { "" } else { " " };
+        write!(f, "{}{space}{}", self.name(), self.value.escape_debug())
+    }
+}
+
+impl Given {
+    pub fn name(&self) -> &'static str {
+        self.flag.names.split(' ').next().unwrap_or_default()
+    }
+
+    pub fn scope(&self) -> Scope {
+        self.flag.scope
+    }
+
+    pub fn fault(&self, message: impl fmt::Display) -> String {
+        format!("{self}: {message}")
+    }
+
+    /// `100`, `10k` or `0x68`.
+    pub fn number(&self, range: RangeInclusive<u64>) -> Result<u64, String> {
+        self.within(range, &self.value, units::parse_count)
+    }
+
+    /// `text` is the value or a part of it, such as `4096`, `4k` or `0x1000`.
+    pub fn size(&self, text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
+        self.within(range, text, units::parse_size)
+    }
+
+    fn within(
+        &self,
+        range: RangeInclusive<u64>,
+        text: &str,
+        read: fn(&str) -> Result<u64, String>,
+    ) -> Result<u64, String> {
+        let hex = text.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        match hex.map_or_else(|| read(text), Ok).map_err(|message| self.fault(message))? {
+            number if range.contains(&number) => Ok(number),
+            _ => {
+                Err(self.fault(format!("write a number from {} to {}", range.start(), range.end())))
+            }
+        }
+    }
+
+    pub fn real(&self, most: f64) -> Result<f64, String> {
+        let number = self.value.parse().ok().filter(|number| (0.0..=most).contains(number));
+        number.ok_or_else(|| self.fault(format!("write a number from 0 to {most}")))
+    }
+
+    pub fn choice(&self, choices: &[&'static str]) -> Result<&'static str, String> {
+        words::choose("value", &self.value, choices).map_err(|message| self.fault(message))
+    }
+}
+
+/// The flags of a command line or of a line in a batch file, and its other words.
+pub fn read(
+    words: &[impl AsRef<str>],
+    table: &'static [Flag],
+) -> Result<(Vec<Given>, Vec<String>), String> {
+    let mut parser = Parser::from_args(words.iter().map(AsRef::as_ref));
+    let (mut given, mut others) = (Vec::new(), Vec::new());
+    while let Some(argument) = parser.next().map_err(|error| error.to_string())? {
+        let (name, flag) = match argument {
+            Arg::Short(letter) => find(table, &format!("-{letter}"))?,
+            Arg::Long(name) => find(table, &format!("--{name}"))?,
+            Arg::Value(word) => {
+                others.push(word.to_string_lossy().into_owned());
+                continue;
+            }
+        };
+        let value = match flag.value {
+            _ if flag.scope == Scope::Lacking => {
+                return Err(format!("putget lacks {name}; {}", flag.help));
+            }
+            "" => None,
+            // No host is a bare number, so one that follows is the value.
+            "[N]" => parser.optional_value().or_else(|| {
+                let is_number = |word: &str| word.parse::<u16>().is_ok();
+                parser.try_raw_args()?.next_if(|word| word.to_str().is_some_and(is_number))
+            }),
+            optional if optional.starts_with('[') => parser.optional_value(),
+            value => Some(parser.value().map_err(|_| format!("{name} needs a value: {value}"))?),
+        };
+        given.push(Given { flag, value: value.unwrap_or_default().to_string_lossy().into_owned() });
+    }
+    Ok((given, others))
+}
+
+fn find(table: &'static [Flag], typed: &str) -> Result<(&'static str, &'static Flag), String> {
+    let all = || table.iter().flat_map(|flag| flag.names.split(' ').map(move |name| (name, flag)));
+    if let Some(exact) = all().find(|(name, _)| *name == typed) {
+        return Ok(exact);
+    }
+    let is_meant = |name: &str| typed.starts_with("--") && name.starts_with(typed);
+    match all().filter(|(name, _)| is_meant(name)).collect::<Vec<_>>()[..] {
+        [only] => Ok(only),
+        [] => {
+            let long: Vec<_> = all().map(|(name, _)| name).filter(|name| name.len() > 2).collect();
+            let unknown = words::unknown("flag", &typed.escape_debug().to_string(), &long);
+            let (hint, _) = unknown.split_once('?').filter(|_| typed.len() > 2).unzip();
+            Err(match hint {
+                Some(hint) => format!("{hint}?"),
+                None => format!("unknown flag `{}`; -h lists the flags", typed.escape_debug()),
+            })
+        }
+        ref several => {
+            let names: Vec<_> = several.iter().map(|(name, _)| *name).collect();
+            Err(format!("{typed} may mean {}; write more of it", names.join(", ")))
+        }
+    }
+}
+
+pub fn help(introduction: &str, table: &[Flag]) -> String {
+    let mut text = introduction.to_owned();
+    for (scope, title) in [
+        (Scope::Test, "The test, which the client decides for both ends"),
+        (Scope::Own, "Each end's own"),
+    ] {
+        text += &format!("\n\n{title}:");
+        for flag in table.iter().filter(|flag| flag.scope == scope) {
+            let usage = format!("{} {}", flag.names.replace(' ', ", "), flag.value);
+            text += &format!("\n  {usage:30} {}", flag.help);
+        }
+    }
+    text + "\n\nThe original's other flags are refused by name. Exit status: 0, all well; 1, a test \
+            failed\nor none could be measured; 2, bad usage or input."
+}
+
+/// What a command line asks for.
+pub enum Request<T> {
+    Print(String),
+    Run(T),
+}
+
+/// What the commands have in common.
+pub struct Common {
+    /// The server's; without one this is the server.
+    pub host: Option<String>,
+    pub port: u16,
+    pub ipv6: bool,
+    /// Empty for putget's own choice.
+    pub cpus: Vec<usize>,
+    pub out: Option<PathBuf>,
+    pub(super) given: Vec<Given>,
+}
+
+impl Common {
+    /// `own_names` are the tool's for its port, IPv6 and CPU flags.
+    pub(super) fn read(
+        words: &[String],
+        table: &'static [Flag],
+        usual_port: u16,
+        [port, ipv6, cpus]: [&str; 3],
+    ) -> Result<Self, String> {
+        let (given, hosts) = read(words, table)?;
+        if let [first, second, ..] = &hosts[..] {
+            return Err(format!("{first:?} and {second:?} are no flags, and only one is the host"));
+        }
+        let last = |name| given.iter().rfind(|given| given.name() == name);
+        let port = last(port).map(|given| given.number(1..=65535)).transpose()?;
+        let cpus =
+            last(cpus).map(|given| host::parse_cpus(&given.value).map_err(|e| given.fault(e)));
+        Ok(Self {
+            host: hosts.into_iter().next(),
+            port: port.map_or(usual_port, |port| port as u16),
+            ipv6: last(ipv6).is_some(),
+            cpus: cpus.transpose()?.unwrap_or_default(),
+            out: last("--out").map(|given| given.value.clone().into()),
+            given,
+        })
+    }
+
+    pub(super) fn last(&self, name: &str) -> Option<&Given> {
+        self.given.iter().rfind(|given| given.name() == name)
+    }
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.last(name).is_some()
+    }
+
+    /// For a server: says which of its flags the client's overrule, if any.
+    pub fn overruled_by(&self, client: &Self) -> Option<String> {
+        let differs =
+            |given: &&Given| given.scope() == Scope::Test && !client.given.contains(given);
+        let flags: Vec<String> = self.given.iter().filter(differs).map(Given::to_string).collect();
+        (!flags.is_empty()).then(|| {
+            format!("the client's flags decide the test, so here {} has no effect", flags.join(" "))
+        })
+    }
+}

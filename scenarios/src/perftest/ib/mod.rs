@@ -1,0 +1,273 @@
+//! `ib_write_bw [FLAGS] [SERVER]` and its kin.
+
+mod table;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bench_core::backend::{Descriptor, Values};
+use bench_core::case::{Case, Length, Mode, Op, Settings, WINDOWS};
+use bench_core::memory::{Kind, Memory, Pair};
+use bench_core::{Side, Sides};
+
+use super::flags::{self, Common, Given, Request, Scope};
+use crate::entry::{Mistake, Origin};
+use table::{FLAGS, OPTIONS, TOOLS};
+
+const PORT: u16 = 18515;
+const LARGEST_SIZE: u64 = 1 << 31;
+const LARGEST_MODERATED: u64 = 8 << 10;
+const MOST_SECONDS: u64 = 1 << 24;
+
+pub fn is_tool(name: &str) -> bool {
+    TOOLS.iter().any(|(tool, ..)| *tool == name)
+}
+
+pub struct Command {
+    pub common: Common,
+    /// Whether the test is repeated until the run is interrupted.
+    pub endless: bool,
+    pub gigabits: bool,
+    pub hides_peak: bool,
+    /// The one figure to print: `bandwidth`, `message_rate` or `latency`.
+    pub only: Option<&'static str>,
+    pub json: Option<PathBuf>,
+    /// In the printed unit, and in millions of messages a second.
+    pub least_bandwidth: f64,
+    pub least_rate: f64,
+    /// What is to be said of flags that have no effect.
+    pub warnings: Vec<String>,
+    /// The back end's options that are this end's own.
+    pub options: Settings,
+    memory: Memory,
+    sizes: Vec<u64>,
+    /// What is left of the test without the two ends' own settings.
+    test: Case,
+}
+
+fn help(tool: &str) -> String {
+    let introduction = format!(
+        "perftest's {tool}, run and verified by putget. Both ends must be putget.\n\n\
+         Usage: putget {tool} [FLAGS]          the server\n       \
+         putget {tool} [FLAGS] SERVER   the client"
+    );
+    flags::help(&introduction, FLAGS)
+}
+
+/// Refuses a flag that this command cannot obey.
+fn check(given: &Given, op: Op, mode: Mode) -> Result<(), String> {
+    let is_latency = mode == Mode::Latency;
+    let pulls = op == Op::Get || op.is_atomic();
+    let only_for = match given.name() {
+        "-q" | "-l" if given.value == "1" => return Ok(()),
+        "-b" | "-q" | "-l" | "-N" | "-w" | "-y" if is_latency => "bandwidth tests",
+        "-a" if op.is_atomic() => "tests of writes, reads and sends",
+        "-I" if pulls => "writes and sends",
+        "-o" if !pulls => "reads and atomics",
+        "-A" if !op.is_atomic() => "ib_atomic_bw and ib_atomic_lat",
+        "--write_with_imm" if op != Op::Put => "ib_write_bw and ib_write_lat",
+        _ => return Ok(()),
+    };
+    Err(format!("{} is only for {only_for}", given.name()))
+}
+
+/// The options that the flags of this scope set.
+fn options(common: &Common, scope: Scope, verbs: &Descriptor) -> Result<Settings, String> {
+    let mut options = Settings::new();
+    for given in common.given.iter().filter(|given| given.scope() == scope) {
+        let Some((_, name, fixed)) = OPTIONS.iter().find(|(flag, ..)| *flag == given.name()) else {
+            continue;
+        };
+        let spec = verbs.options.iter().find(|spec| spec.name == *name).expect("verbs has it");
+        let value = match spec.values {
+            _ if !fixed.is_empty() => (*fixed).into(),
+            Values::Number { min, max } => given.number(min..=max)?.to_string(),
+            _ => spec.read(&given.value).map_err(|message| given.fault(message))?,
+        };
+        options.insert((*name).into(), value);
+    }
+    Ok(options)
+}
+
+fn memory(common: &Common) -> Result<Memory, String> {
+    let Some(cuda) = common.last("--use_cuda") else {
+        if let Some(flag) = ["--use_cuda_dmabuf", "--cuda_mem_type"].iter().find(|f| common.has(f))
+        {
+            return Err(format!("{flag} needs --use_cuda"));
+        }
+        return Ok(Memory::of(if common.has("--use_hugepages") { Kind::Huge } else { Kind::Host }));
+    };
+    if common.has("--use_hugepages") {
+        return Err("the buffers are either --use_cuda or --use_hugepages; leave one out".into());
+    }
+    let kind = common.last("--cuda_mem_type").map(|given| given.choice(&["0", "1"])).transpose()?;
+    let device = if cuda.value.is_empty() { 0 } else { cuda.number(0..=1023)? as u16 };
+    Ok(Memory { kind: if kind == Some("1") { Kind::CudaManaged } else { Kind::Cuda }, device })
+}
+
+fn sizes(common: &Common, test: &Case) -> Result<Vec<u64>, String> {
+    let size = common.last("-s").map(|given| given.size(&given.value, 1..=LARGEST_SIZE));
+    Ok(match size.transpose()? {
+        _ if common.has("-a") => (1..=23).map(|power| 1 << power).collect(),
+        Some(8) | None if test.op.is_atomic() => vec![8],
+        Some(_) if test.op.is_atomic() => return Err("atomics are 8 bytes; leave -s out".into()),
+        Some(size) => vec![size],
+        None => vec![if test.mode == Mode::Latency { 2 } else { 64 << 10 }],
+    })
+}
+
+fn test(common: &Common, op: Op, mode: Mode, verbs: &Descriptor) -> Result<Case, String> {
+    let number = |name, range| common.last(name).map(|given| given.number(range)).transpose();
+    let choice = |name, choices| common.last(name).map(|given| given.choice(choices)).transpose();
+    let swaps = choice("-A", &["FETCH_AND_ADD", "CMP_AND_SWAP"])? == Some("CMP_AND_SWAP");
+    let mut case = Case::new("verbs", if swaps { Op::CompareSwap } else { op }, mode, 8);
+    case.bidirectional = common.has("-b");
+
+    let mut options = options(common, Scope::Test, verbs)?;
+    match choice("-c", &["RC", "UD", "UC", "XRC", "DC", "SRD"])? {
+        None | Some("RC") => {}
+        Some("UD") if op != Op::Send => return Err("-c UD only sends; use -c RC".into()),
+        Some("UD") if common.has("-R") => return Err("-c UD needs no connection; drop -R".into()),
+        Some("UD") => _ = options.insert("qp-type".into(), "ud".into()),
+        Some(other) => return Err(format!("putget lacks -c {other}; the nearest is -c RC")),
+    }
+    case.options = Sides::from_fn(|_| options.clone());
+
+    let qps = options.get("qps").and_then(|text| text.parse().ok()).unwrap_or(1);
+    let usual_iterations = if (op, mode) == (Op::Put, Mode::Bandwidth) { 5000 } else { 1000 };
+    let iterations = number("-n", 1..=1 << 40)?.unwrap_or(usual_iterations);
+    let mut depth = number("-t", 1..=u64::from(*WINDOWS.end()))?.unwrap_or(128);
+    match (number("-D", 1..=MOST_SECONDS)?.map(Duration::from_secs), common.has("--run_infinitely"))
+    {
+        (time, true) => {
+            case.effort.length = Length::Duration(time.unwrap_or(Duration::from_secs(5)))
+        }
+        (Some(time), false) => {
+            let margin =
+                number("-f", 0..=time.as_secs() - 1)?.map_or(time / 4, Duration::from_secs);
+            case.effort.length = Length::Duration(time - margin);
+            case.effort.warmup = Some(Length::Duration(margin));
+        }
+        (None, false) => {
+            case.effort.length = Length::Iterations(iterations * qps);
+            depth = depth.min(iterations);
+        }
+    }
+    if common.has("--run_infinitely") {
+        // Each row is a trial, and the link is to be busy for all of the time between two rows.
+        case.effort.warmup = Some(Length::Duration(Duration::from_millis(10)));
+    }
+    if mode == Mode::Bandwidth {
+        let window = u32::try_from(depth * qps).ok().filter(|window| WINDOWS.contains(window));
+        case.window =
+            window.ok_or(format!("-t times -q is at most {}; lower one", WINDOWS.end()))?;
+    }
+    Ok(case)
+}
+
+fn warnings(common: &Common, test: &Case) -> Vec<String> {
+    let (endless, is_latency) = (common.has("--run_infinitely"), test.mode == Mode::Latency);
+    let receives = test.op == Op::Send || common.has("--write_with_imm") || test.is_ping_pong();
+    let idle = [
+        ("-z", true, "putget's two ends always talk over TCP"),
+        ("-s", common.has("-a"), "-a chooses the sizes"),
+        ("-n", common.has("-D") || endless, "the test runs for a time"),
+        ("-f", !common.has("-D") || endless, "it is a part of one -D"),
+        ("-t", is_latency, "a latency test has one operation in flight"),
+        ("-Q", is_latency, "a latency test has one operation in flight"),
+        ("--report_gbits", is_latency, "a latency test prints no bandwidth"),
+        ("-r", !receives, "this test posts no receives"),
+    ];
+    let idle = idle.into_iter().filter(|&(flag, is_idle, _)| is_idle && common.has(flag));
+    idle.map(|(flag, _, why)| format!("{flag} has no effect: {why}")).collect()
+}
+
+impl Command {
+    pub fn parse(
+        tool: &str,
+        words: &[String],
+        verbs: &Descriptor,
+    ) -> Result<Request<Self>, Mistake> {
+        Self::read(tool, words, verbs).map_err(|message| Origin::CommandLine.mistake(message))
+    }
+
+    fn read(tool: &str, words: &[String], verbs: &Descriptor) -> Result<Request<Self>, String> {
+        let found = TOOLS.iter().find(|(name, ..)| *name == tool);
+        let &(_, op, mode) = found.ok_or_else(|| format!("perftest has no {tool}"))?;
+        let common = Common::read(words, FLAGS, PORT, ["-p", "--ipv6-addr", "--pin_cores"])?;
+        if common.has("-h") {
+            return Ok(Request::Print(help(tool)));
+        } else if common.has("-V") {
+            return Ok(Request::Print(format!("Version: putget {}", env!("CARGO_PKG_VERSION"))));
+        } else if common.has("-a") && common.has("--run_infinitely") {
+            return Err("--run_infinitely never comes to a second size; use -s, not -a".into());
+        }
+        common.given.iter().try_for_each(|given| check(given, op, mode))?;
+
+        let (test, memory) = (test(&common, op, mode, verbs)?, memory(&common)?);
+        let mut options = options(&common, Scope::Own, verbs)?;
+        if memory.kind == Kind::Cuda {
+            let way = if common.has("--use_cuda_dmabuf") { "dmabuf" } else { "peermem" };
+            options.insert("gpu-registration".into(), way.into());
+        }
+        let figures: &[_] =
+            if mode == Mode::Latency { &["latency"] } else { &["bandwidth", "message_rate"] };
+        let floor = |name| common.last(name).map_or(Ok(0.0), |given| given.real(1e12));
+        let json = common.last("--out_json_file").map(|given| given.value.as_str());
+        Ok(Request::Run(Self {
+            endless: common.has("--run_infinitely"),
+            gigabits: common.has("--report_gbits"),
+            hides_peak: common.has("-N"),
+            only: common.last("--output").map(|given| given.choice(figures)).transpose()?,
+            json: json.or(common.has("--out_json").then_some("perftest_out.json")).map(Into::into),
+            least_bandwidth: floor("-w")?,
+            least_rate: floor("-y")?,
+            warnings: warnings(&common, &test),
+            options,
+            memory,
+            sizes: sizes(&common, &test)?,
+            test,
+            common,
+        }))
+    }
+
+    /// The client's test, one case for each size, with each end's own settings.
+    pub fn cases(&self, server: &Self) -> Vec<Case> {
+        let (mut case, ends) = (self.test.clone(), Sides { initiator: self, target: server });
+        let (near, far) = (self.memory, server.memory);
+        case.memory = match case.op {
+            Op::Get => Pair { source: far, destination: near },
+            _ => Pair { source: near, destination: far },
+        };
+        let receives = server.options.get("receives").or(self.options.get("receives"));
+        let is_unlike_both_ways = near != far && case.posts(Side::Target);
+        for side in Side::BOTH {
+            let options = &mut case.options[side];
+            options.extend(ends[side].options.clone());
+            options.extend(receives.map(|count| ("receives".into(), count.clone())));
+            if is_unlike_both_ways {
+                options.insert("own-memory".into(), ends[side].memory.to_string());
+            }
+        }
+        let cpus = Sides::from_fn(|side| ends[side].common.cpus.clone());
+        case.cpus = (cpus != Sides::default()).then_some(cpus);
+        self.sizes.iter().map(|&size| self.moderated(Case { size, ..case.clone() })).collect()
+    }
+
+    /// Gives a bandwidth test perftest's CQ moderation.
+    fn moderated(&self, mut case: Case) -> Case {
+        if case.mode == Mode::Latency {
+            return case;
+        }
+        let number = |name| case.option(name).and_then(|text| text.parse::<u32>().ok());
+        let is_always = ["-a", "-e"].iter().any(|flag| self.common.has(flag))
+            || case.option("qp-type").is_some();
+        let usual = if case.size <= LARGEST_MODERATED || is_always { 100 } else { 1 };
+        let wanted = number("cq-moderation").or(number("post-list").filter(|&count| count > 1));
+        let moderation = wanted.unwrap_or(usual).min(case.window / number("qps").unwrap_or(1));
+        for side in Side::BOTH {
+            case.options[side].insert("cq-moderation".into(), moderation.to_string());
+        }
+        case
+    }
+}

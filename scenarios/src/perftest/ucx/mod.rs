@@ -1,0 +1,186 @@
+//! `ucx_perftest [SERVER] [FLAGS]`
+
+pub(super) mod batch;
+mod parameters;
+mod table;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use bench_core::case::{Case, Op};
+use bench_core::memory::{Memory, Pair};
+use bench_core::{Side, Sides};
+
+use super::flags::{self, Common, Request};
+use crate::entry::{Mistake, Origin};
+use parameters::Parameters;
+use table::{FLAGS, KINDS};
+
+pub const NAME: &str = "ucx_perftest";
+const PORT: u16 = 13337;
+const MOST_TESTS: usize = 100_000;
+
+pub struct Command {
+    pub common: Common,
+    pub loopback: bool,
+    pub quiet: bool,
+    pub csv: bool,
+    pub only_final: bool,
+    pub groups_digits: bool,
+    pub names_path: bool,
+    parameters: Parameters,
+}
+
+pub struct Test {
+    /// One from each batch file.
+    pub labels: Vec<String>,
+    pub case: Case,
+    /// The percentile to print.
+    pub rank: f64,
+    /// Whether the case is repeated until the run is interrupted.
+    pub endless: bool,
+}
+
+/// The test that the command line itself names.
+pub struct Named {
+    pub description: &'static str,
+    pub is_latency: bool,
+    /// Of the send buffer and of the receive buffer.
+    pub memory: Pair<Memory>,
+    pub size: u64,
+    pub window: u32,
+    pub am_header: Option<u64>,
+}
+
+fn help() -> String {
+    let names: Vec<&str> = KINDS.iter().map(|kind| kind.name).collect();
+    let tests: Vec<String> = names.chunks(8).map(|names| names.join(" ")).collect();
+    let introduction = format!(
+        "ucx_perftest's UCP tests, run and verified by putget. Both ends must be putget.\n\n\
+         Usage: putget {NAME} [FLAGS]                  the server\n       \
+         putget {NAME} SERVER -t TEST [FLAGS]   the client\n       \
+         putget {NAME} -l -t TEST [FLAGS]       both\n\nTests:\n  {}",
+        tests.join("\n  ")
+    );
+    flags::help(&introduction, FLAGS)
+}
+
+impl Command {
+    /// It reads no file, so a server may use it on a client's words.
+    pub fn parse(words: &[String]) -> Result<Request<Self>, Mistake> {
+        Self::read(words).map_err(|message| Origin::CommandLine.mistake(message))
+    }
+
+    fn read(words: &[String]) -> Result<Request<Self>, String> {
+        let common = Common::read(words, FLAGS, PORT, ["-p", "-6", "-c"])?;
+        if common.has("-h") {
+            return Ok(Request::Print(help()));
+        }
+        let mut parameters = Parameters::default();
+        common.given.iter().try_for_each(|given| parameters.apply(given))?;
+        let [loopback, quiet, csv, only_final, groups_digits, names_path] =
+            ["-l", "-q", "-v", "-f", "-N", "-X"].map(|name| common.has(name));
+        if loopback && let Some(host) = &common.host {
+            return Err(format!("-l runs both ends here; leave it or the host {host:?} out"));
+        }
+        Ok(Request::Run(Self {
+            common,
+            loopback,
+            quiet,
+            csv,
+            only_final,
+            groups_digits,
+            names_path,
+            parameters,
+        }))
+    }
+
+    pub fn rank(&self) -> f64 {
+        self.parameters.rank
+    }
+
+    pub fn named(&self) -> Option<Named> {
+        let (parameters, kind) = (&self.parameters, self.parameters.kind?);
+        Some(Named {
+            description: kind.description,
+            is_latency: kind.is_latency(),
+            memory: parameters.memory,
+            size: parameters.size(),
+            window: parameters.window(kind),
+            am_header: (kind.op == Op::Am).then_some(parameters.header),
+        })
+    }
+
+    fn files(&self) -> impl Iterator<Item = &str> {
+        let files = self.common.given.iter().filter(|given| given.name() == "-b");
+        files.map(|given| given.value.as_str())
+    }
+
+    /// The batch files, without their folders.
+    pub fn file_names(&self) -> Vec<String> {
+        let name = |file| Path::new(file).file_name().unwrap_or_default().to_string_lossy().into();
+        self.files().map(name).collect()
+    }
+
+    /// The product of the batch files, the first outermost, and what is to be said of the flags.
+    pub fn tests(&self) -> Result<(Vec<Test>, BTreeSet<String>), Mistake> {
+        self.product(&self.files().map(batch::load).collect::<Result<Vec<_>, _>>()?)
+    }
+
+    pub(super) fn product(
+        &self,
+        files: &[Vec<batch::Line>],
+    ) -> Result<(Vec<Test>, BTreeSet<String>), Mistake> {
+        let count = files.iter().fold(1, |count, lines| lines.len().saturating_mul(count));
+        if count > MOST_TESTS {
+            let message = format!("the batch files make more than {MOST_TESTS} tests; shorten one");
+            return Err(Origin::CommandLine.mistake(message));
+        }
+        let mut warnings = BTreeSet::new();
+        if self.csv && (self.names_path || self.groups_digits) {
+            warnings.insert("-X and -N have no effect with -v".into());
+        }
+        let tests = (0..count).map(|number| {
+            let mut span = count;
+            let lines = files.iter().map(|lines| {
+                span /= lines.len();
+                &lines[number / span % lines.len()]
+            });
+            self.test(&lines.collect::<Vec<_>>(), &mut warnings)
+        });
+        Ok((tests.collect::<Result<_, _>>()?, warnings))
+    }
+
+    fn test(
+        &self,
+        lines: &[&batch::Line],
+        warnings: &mut BTreeSet<String>,
+    ) -> Result<Test, Mistake> {
+        let origin = lines.first().map_or(&Origin::CommandLine, |line| &line.origin);
+        let mut parameters = self.parameters.clone();
+        let mut given = lines.iter().flat_map(|line| &line.given);
+        given.try_for_each(|given| parameters.apply(given)).map_err(|e| origin.mistake(e))?;
+        let unnamed = || origin.mistake("no test is named; add one such as -t tag_lat, or see -h");
+        let mut case = parameters.case(parameters.kind.ok_or_else(unnamed)?, warnings);
+        if parameters.rank != self.rank() {
+            warnings.insert("a batch line's -R is not the percentile in the column's title".into());
+        }
+
+        let cpus = &self.common.cpus;
+        let mut cores = Sides { initiator: cpus.clone(), target: Vec::new() };
+        if self.loopback {
+            for side in Side::BOTH {
+                case.options[side].insert("processes".into(), "1".into());
+            }
+            cores.initiator.truncate(cpus.len().div_ceil(2));
+            cores.target = cpus[cores.initiator.len()..].to_vec();
+        }
+        case.cpus = (!cpus.is_empty()).then_some(cores);
+        Ok(Test {
+            labels: lines.iter().map(|line| line.label.clone()).collect(),
+            case,
+            rank: parameters.rank,
+            endless: parameters.iterations == 0,
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! ucx_perftest's flags and tests.
+
+use bench_core::case::{Mode, Op};
+
+use crate::perftest::flags::{Flag, HELP, OUT, lacking, own, test};
+
+pub const FLAGS: &[Flag] = &[
+    test("-t", "TEST", "one of those above"),
+    test(
+        "-s",
+        "SIZE",
+        "bytes, such as 8 or 4k; A,B,C or SIZE:COUNT are one message's segments [8]",
+    ),
+    test("-n", "COUNT", "iterations; 0 runs until Ctrl-C [1000000]"),
+    test("-w", "COUNT", "warm-up iterations, for at most 100 ms [10000]"),
+    test("-O", "COUNT", "operations in flight [32 in most bandwidth tests, else 1]"),
+    test("-m", "SEND[,RECV]", "host, cuda or cuda-managed; also huge, pinned and cuda@1 [host]"),
+    test("-D", "SEND[,RECV]", "contig or iov [contig]"),
+    test("-i", "BYTES", "from the start of one segment of an iov to the next"),
+    test("-R", "RANK", "the percentile to print [50]"),
+    test("-T", "COUNT", "threads [1]"),
+    test("-M", "MODE", "single, serialized or multi [serialized]"),
+    test("-C", "", "receive any tag"),
+    test("-U", "", "probe before each tagged receive"),
+    test("-r", "CALL", "receive streams by recv or recv_data [recv]"),
+    test("-H", "BYTES", "of header with each active message [0]"),
+    test("-y", "", "copy every active message to the receive buffer"),
+    test("-z", "", "pass the memory handle with each operation"),
+    test("-B", "", "register memory without blocking"),
+    test("-o", "", "the responder makes no progress calls"),
+    test("-I", "", "ask for the wakeup feature"),
+    test("-E", "MODE", "poll or sleep [poll]"),
+    test("-e", "[MODE]", "error handling: peer, or none as in -enone"),
+    test("-V", "", "verify the data, which putget always does"),
+    test("-d", "DEVICE", "no effect on UCP tests; set UCX_NET_DEVICES"),
+    test("-x", "TRANSPORT", "no effect on UCP tests; set UCX_TLS"),
+    test("-W", "COUNT", "no effect on UCP tests"),
+    test("-A", "MODE", "no effect on UCP tests"),
+    test("-b", "FILE", "lines of a label and test flags; several files give their product"),
+    own("-p", "PORT", "[13337]"),
+    own("-6", "", "use IPv6"),
+    own("-l", "", "both ends are threads of this process"),
+    own("-c", "CPUS", "a core for each thread, such as 2 or 2,3"),
+    own("-f", "", "print only final rows"),
+    own("-v", "", "print CSV"),
+    own("-N", "", "group digits"),
+    own("-X", "", "print the protocol that UCX chose"),
+    own("-q", "", "print no warnings"),
+    OUT,
+    HELP,
+    lacking(
+        "-a -L -F -Y",
+        "for copies by a GPU kernel use `putget run --transport cuda --option engine=sm`",
+    ),
+    lacking("-P", "under mpirun use `putget run --transport ucx`"),
+    lacking("-K", "name the server by its IP address"),
+    lacking(
+        "-g --daemon-local -G --daemon-remote",
+        "it has no daemon, so run the test on the DPUs",
+    ),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Kind {
+    pub name: &'static str,
+    /// As the original's server prints it, for those who read that line.
+    pub description: &'static str,
+    pub op: Op,
+    pub mode: Mode,
+    pub window: u32,
+}
+
+impl Kind {
+    /// Whether its times are titled latency, and not overhead.
+    pub fn is_latency(&self) -> bool {
+        self.description.contains("latency")
+    }
+}
+
+const fn ping_pong(name: &'static str, op: Op, description: &'static str) -> Kind {
+    Kind { name, description, op, mode: Mode::Latency, window: 1 }
+}
+
+const fn one_way(name: &'static str, op: Op, window: u32, description: &'static str) -> Kind {
+    Kind { name, description, op, mode: Mode::Bandwidth, window }
+}
+
+pub const KINDS: &[Kind] = &[
+    ping_pong("tag_lat", Op::Send, "tag match latency"),
+    one_way("tag_bw", Op::Send, 32, "tag match bandwidth"),
+    ping_pong("tag_sync_lat", Op::Send, "tag sync match latency"),
+    one_way("tag_sync_bw", Op::Send, 32, "tag sync match bandwidth"),
+    ping_pong("ucp_put_lat", Op::Put, "put latency"),
+    one_way("ucp_put_bw", Op::Put, 32, "put bandwidth"),
+    one_way("ucp_get", Op::Get, 1, "get latency / bandwidth / message rate"),
+    one_way("ucp_add", Op::Add, 1, "atomic add bandwidth / message rate"),
+    one_way("ucp_fadd", Op::FetchAdd, 1, "atomic fetch-and-add latency / bandwidth / rate"),
+    one_way("ucp_swap", Op::Swap, 1, "atomic swap latency / bandwidth / rate"),
+    one_way("ucp_cswap", Op::CompareSwap, 1, "atomic compare-and-swap latency / bandwidth / rate"),
+    ping_pong("stream_lat", Op::Stream, "stream latency"),
+    one_way("stream_bw", Op::Stream, 1, "stream bandwidth"),
+    ping_pong("ucp_am_lat", Op::Am, "am latency"),
+    one_way("ucp_am_bw", Op::Am, 32, "am bandwidth / message rate"),
+];
+
+/// Each UCT test, and the nearest thing that putget has.
+pub const UCT_TESTS: &[(&str, &str)] = &[
+    ("am_lat", "ucp_am_lat"),
+    ("am_bw", "ucp_am_bw"),
+    ("put_lat", "ucp_put_lat"),
+    ("put_bw", "ucp_put_bw"),
+    ("get", "ucp_get"),
+    ("get_bw", "ucp_get -O 32"),
+    ("add_lat", "ucp_fadd"),
+    ("add_mr", "ucp_add"),
+    ("fadd", "ucp_fadd"),
+    ("swap", "ucp_swap"),
+    ("cswap", "ucp_cswap"),
+];

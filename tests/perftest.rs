@@ -1,3 +1,0 @@
-//! The command lines of ucx_perftest and perftest.
-
-crate::support::tests![];

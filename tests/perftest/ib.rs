@@ -1,0 +1,129 @@
+//! `putget ib_write_bw` and its kin, on Soft-RoCE.
+
+use serde_json::Value;
+
+use super::{PRELUDE, kept, shape};
+use crate::support::{Output, assert_contains, putget, tests};
+
+tests![perftests_commands_run_on_soft_roce[Guest, Program("ib_write_bw")]];
+
+/// One boot serves both parts.
+fn perftests_commands_run_on_soft_roce() {
+    let script = format!("{PRELUDE}{}{ENDS_AND_FAULTS}\ntrue", side_by_side());
+    let output = putget("").in_guest(&script).exits(0);
+    every_tool_prints_as_the_original(&output);
+    each_end_keeps_its_own_flags_and_faults_are_named(&output);
+}
+
+/// What stays the same from run to run, and between perftest's releases, which differ in the unit's
+/// name and in the spaces of a row.
+fn form(text: &str) -> Vec<String> {
+    // putget has its own depth of receives, inlines on every device, and always talks over TCP. It
+    // announces a write with an immediate, and so needs no strict ordering.
+    let differs = ["RX depth", "Max inline data", "Data ex. method", "PCIe relax order"];
+    let line = |line: &str| {
+        let words = line.split_whitespace();
+        let words: Vec<String> = match line.split_once(':') {
+            Some((label, _)) if differs.contains(&label.trim()) => return label.into(),
+            Some((label, _)) if label.ends_with("address") => {
+                words.filter(|word| !word.starts_with('0')).map(String::from).collect()
+            }
+            Some(_) => return line.into(),
+            None => {
+                let cell = |(index, word): (_, &str)| {
+                    if index < 2 && !word.contains('.') { word.into() } else { shape(word) }
+                };
+                words.enumerate().map(cell).collect()
+            }
+        };
+        words.join(" ").replace("MB/sec", "MiB/sec")
+    };
+    // Before the test, the original comments on the device and its flags, and putget on stderr.
+    let lines: Vec<&str> = text.lines().collect();
+    let start = lines.iter().position(|line| line.ends_with(" Test") || line.starts_with("****"));
+    let is_notice = |line: &&&str| line.contains("rdma_cm QP to") || line.contains("Please run");
+    let mut lines: Vec<String> = lines[start.unwrap_or(0)..]
+        .iter()
+        .filter(|l| !is_notice(l))
+        .map(|text| line(text))
+        .collect();
+    lines.dedup();
+    lines
+}
+
+const COMMANDS: [&str; 8] = [
+    "ib_write_bw -n 6 -s 64 -q 2 -l 2 -b",
+    "ib_write_lat -n 5 -d rxe0 -i 1 -m 1024 -S 1 --tclass 32 -F",
+    "ib_read_bw -n 8 -t 4 -Q 2 -s 1M -o 4 -e",
+    "ib_read_lat -n 5 -R",
+    "ib_send_bw -n 8 -c UD",
+    "ib_send_lat -n 5 -I 8",
+    "ib_atomic_bw -n 8 -A CMP_AND_SWAP",
+    "ib_atomic_lat -n 5 --output=latency",
+];
+
+fn side_by_side() -> String {
+    // The originals spend most of their time asleep, so they run side by side.
+    let mut script = String::new();
+    for (number, command) in COMMANDS.iter().enumerate() {
+        script += &format!("pair real{number} {} 192.0.2.1 {command} -x 1 &\n", 9000 + number);
+    }
+    script += "wait\n";
+    for (number, command) in COMMANDS.iter().enumerate() {
+        script += &format!("pair ours{number} 9100 192.0.2.1 $putget {command} -x 1\n");
+    }
+    script
+}
+
+fn every_tool_prints_as_the_original(output: &Output) {
+    for (number, command) in COMMANDS.iter().enumerate() {
+        for end in ["client", "server"] {
+            let [theirs, ours] =
+                ["real", "ours"].map(|who| kept(output, &format!("{who}{number}.{end}"), 0).stdout);
+            assert_eq!(form(&ours), form(&theirs), "{command} at the {end}:\n{theirs}\n{ours}");
+        }
+    }
+}
+
+const ENDS_AND_FAULTS: &str = r#"
+keep no_device $putget ib_write_bw -d rxe9
+keep server $putget ib_write_bw -m 1024 --report_gbits --out_json &
+listening 18515
+timeout 20 ib_write_bw -x 1 192.0.2.1
+keep other $putget ib_read_bw 192.0.2.1
+keep all $putget ib_write_bw -a 192.0.2.1 -n 1 --out out --out_json_f all.json -y 1000
+wait
+pair timed 9000 192.0.2.1 $putget ib_send_lat -D 1
+keep endless.server $putget ib_send_bw &
+$putget ib_send_bw --run_inf -D 1 -s 8 -t 8 192.0.2.1 >endless 2>endless.err & client=$!
+for _ in {1..300}; do [ "$(grep -c '^ 8 ' endless)" -ge 2 ] && break; sleep 0.1; done
+kill $client; wait $client; echo $? >endless.status; wait
+"#;
+
+fn each_end_keeps_its_own_flags_and_faults_are_named(output: &Output) {
+    assert_contains(&kept(output, "no_device", 1).stderr, "did you mean `rxe0`?");
+    assert_contains(&kept(output, "other", 1).stderr, "`putget ib_write_bw`");
+
+    let (server, client) = (kept(output, "server", 0), kept(output, "all", 1));
+    assert_contains(&server.stderr, "both ends must be putget");
+    assert_contains(&server.stdout, "BW average[Gb/sec]");
+    assert_contains(&client.stdout, " Mtu             : 1024[B]\n");
+    assert_contains(&client.stderr, "Mpps is below the limit of 1000");
+    let json =
+        |name| serde_json::from_slice::<Value>(&std::fs::read(output.path(name)).unwrap()).unwrap();
+    let (ours, theirs) = (json("all.json"), json("perftest_out.json"));
+    assert_eq!(ours["test_info"]["test"], "RDMA_Write_BW_Test");
+    assert_eq!(ours["all_results"].as_array().unwrap().len(), 23);
+    let [mebibytes, gigabits] =
+        [ours, theirs].map(|file| file["results"]["BW_average"].as_f64().unwrap());
+    let rows = output.rows();
+    rows.iter().for_each(|row| row.assert("measured", ""));
+    for bytes_per_s in [mebibytes * 1_048_576.0, gigabits * 125e6] {
+        assert!((bytes_per_s / rows[22].number("bytes_per_s") - 1.0).abs() < 1e-3);
+    }
+
+    assert_contains(&kept(output, "timed.client", 0).stdout, "tps average\n 2    ");
+    for end in ["endless", "endless.server"] {
+        assert!(kept(output, end, 0).stdout.matches("\n 8     ").count() >= 2);
+    }
+}

@@ -1,0 +1,55 @@
+//! The command lines of ucx_perftest and perftest, beside the real tools.
+
+mod ib;
+mod ucx;
+
+use crate::support::{Output, Test};
+
+pub fn tests() -> Vec<Test> {
+    ucx::tests().into_iter().chain(ib::tests()).collect()
+}
+
+/// The start of every script, in which `"$@"` is putget. The servers listen on every interface, so
+/// the scripts run in a network namespace or a guest.
+///
+/// `pair NAME PORT HOST COMMAND...` runs a server and its client, and leaves each one's stdout,
+/// stderr and exit status in files. The originals' clients try only once, so it waits for the server.
+const PRELUDE: &str = r#"
+putget=$1
+keep() { local name=$1; shift; timeout 60 "$@" >"$name" 2>"$name.err" </dev/null; echo $? >"$name.status"; }
+listening() {
+  for _ in {1..300}; do
+    grep -qi ":$(printf %04x "$1") 0*:0000 0A" /proc/net/tcp* && return
+    [ -e /sys/class/infiniband/rxe0 ] && rdma resource show cm_id | grep -q "LISTEN.*:$1" && return
+    sleep 0.02
+  done
+}
+pair() {
+  local name=$1 port=$2 host=$3
+  shift 3
+  keep "$name.server" "$@" -p "$port" &
+  listening "$port"
+  keep "$name.client" "$@" -p "$port" "$host"
+  wait $!
+}
+"#;
+
+/// What `keep` left of one process.
+struct Kept {
+    stdout: String,
+    stderr: String,
+}
+
+#[track_caller]
+fn kept(output: &Output, name: &str, status: i32) -> Kept {
+    let read = |ending| std::fs::read_to_string(output.path(format!("{name}{ending}"))).unwrap();
+    let (stdout, stderr) = (read(""), read(".err"));
+    assert_eq!(read(".status").trim(), status.to_string(), "{name}:\n{stdout}{stderr}");
+    Kept { stdout, stderr }
+}
+
+/// A figure's number of decimals, or else the word itself.
+fn shape(word: &str) -> String {
+    let decimals = word.split_once('.').map_or(0, |(_, decimals)| decimals.len());
+    word.parse::<f64>().map_or_else(|_| word.into(), |_| format!("<{decimals} decimals>"))
+}

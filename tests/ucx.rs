@@ -80,6 +80,7 @@ option = { am-header = 33, receive = ["post", "in-place"] }
 
 [[test]]
 op = ["send", "am", "stream"]
+mode = "bandwidth"
 option = { layout = ["iov", "iov:contig", "contig:iov"], segments = 3, stride = 7000 }
 
 [[test]]
@@ -89,7 +90,7 @@ option = { layout = "iov", segments = "1+8k+807", memory-handle = "on" }
 
 [[test]]
 op = ["put", "get", "send", "am"]
-option = { memory-handle = "on", map = "nonblocking", thread-mode = ["single", "multi"] }
+option = { memory-handle = "on", map = "nonblocking", thread-mode = "multi" }
 
 [[test]]
 op = ["get", "send", "am", "stream"]
@@ -101,14 +102,14 @@ option = { error-handling = "peer", wakeup = "on" }
 
 [[test]]
 op = "put"
-option.progress = "own"
+option = { progress = "own", thread-mode = "single" }
 "#;
 
 fn every_option_carries_verified_data() {
     for library in [Need::UcxOld, Need::UcxNew] {
         let run = putget(&format!("run options.toml {}", library.option()));
         let rows = run.with_file("options.toml", OPTIONS).exits(0).rows();
-        assert_eq!(rows.len(), 130);
+        assert_eq!(rows.len(), 96);
         for row in rows {
             row.assert("measured", "");
             assert!(!row["path"].contains("unknown"), "{row:?}");

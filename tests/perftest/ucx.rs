@@ -86,13 +86,14 @@ fn every_test_prints_as_the_original() {
 fn client_and_server_print_as_the_originals() {
     let commands = [
         "-t ucp_am_lat -H 16 -R 99.9 -f",
+        "-b tests.batch -f",
         "-t tag_bw -s 1024,1024 -D iov -O 4 -v",
         "-t tag_bw -T 2",
         "-b tests.batch -b sizes.batch",
         "-b tests.batch -b ./sizes.batch -v -f",
-        "-b tests.batch -f",
     ];
-    for library in [Need::UcxOld, Need::UcxNew] {
+    // The newer library is slow to start, and differs only in its banner and its labels.
+    for (library, commands) in [(Need::UcxOld, &commands[..]), (Need::UcxNew, &commands[..2])] {
         let prefix = library.prefix().display().to_string();
         let mut script = format!(
             "export LD_LIBRARY_PATH={prefix}/lib

@@ -3,6 +3,8 @@
 //! Receives are posted ahead, far deeper than the window, so that a sender never finds none. That is
 //! safe because the n-th message's buffer is known, and nothing is sent between batches.
 
+mod describe;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,9 +18,8 @@ use bench_core::memory::{Kind, Memory, Pair};
 use bench_core::{Error, Peer, Result};
 
 use super::cm::Manager;
-use super::connect::{QKEY, Route, SIGNAL_DEPTH, check_limits, create_queues, mtu_bytes};
+use super::connect::{QKEY, Route, SIGNAL_DEPTH, check_limits, create_queues};
 use super::device::Port;
-use super::gids::Gid;
 use super::options::{CREDIT_PARTS, Tuning};
 use super::queues::Queues;
 use super::region::{Region, Registrar, Way};
@@ -439,37 +440,7 @@ impl Link for VerbsLink {
     }
 
     fn facts(&self) -> Facts {
-        let Self { queues: Queues { port, .. }, route, tuning, .. } = self;
-        let first_packet =
-            |qp| self.manager.as_ref().map_or(0, |manager| manager.first_packets[qp]);
-        let numbers =
-            (0..tuning.qps).map(|qp| format!("{}:{}", route.mine.numbers[qp], first_packet(qp)));
-        // The buffer that the other side reaches, or else the only one.
-        let mut buffers = [
-            (self.local.destination, &self.regions.destination),
-            (self.local.source, &self.regions.source),
-        ];
-        buffers.rotate_left(usize::from(self.op == Op::Get));
-        let (address, key) = (buffers.iter())
-            .find_map(|(address, region)| Some((*address, region.as_ref()?.rkey)))
-            .unwrap_or_default();
-        let facts = [
-            ("device", port.name.clone()),
-            ("link-layer", if route.is_roce { "Ethernet" } else { "IB" }.into()),
-            ("mtu", mtu_bytes(route.mtu).to_string()),
-            ("lid", route.mine.lid.to_string()),
-            ("queue-pairs", numbers.collect::<Vec<_>>().join(",")),
-            ("address", address.to_string()),
-            ("key", key.to_string()),
-            ("inline", self.inline_limit.to_string()),
-            ("receives", tuning.receives.to_string()),
-            ("outstanding-reads", route.initiator_depth.to_string()),
-            ("cq-moderation", tuning.moderation.to_string()),
-        ];
-        let Gid { index, value, .. } = route.mine.gid;
-        let gid = [("gid-index", index.to_string()), ("gid", value.to_string())];
-        let gid = gid.into_iter().filter(|_| route.is_roce || tuning.gid_index.is_some());
-        facts.into_iter().chain(gid).map(|(name, value)| (name.into(), value)).collect()
+        describe::facts(self)
     }
 
     fn wire(&self) -> Option<f64> {
@@ -478,34 +449,6 @@ impl Link for VerbsLink {
     }
 
     fn path(&mut self, peer: &mut Peer) -> Result<String> {
-        let regions = self.regions.both().into_iter().flatten().map(|region| region.way);
-        let mine: Vec<String> =
-            regions.chain([self.way]).filter_map(Way::note).map(String::from).collect();
-        let mut gpus = [peer.exchange(&mine)?, mine].concat();
-        gpus.sort_unstable();
-        gpus.dedup();
-        let (port, route, sends) =
-            (&self.queues.port, &self.route, self.op == Op::Put || self.op.is_message());
-        let operation = match self.op {
-            Op::Register => "ibv_reg_mr and ibv_dereg_mr",
-            Op::Put if self.tuning.takes_receives || self.tuning.always_immediate => {
-                "RC write with immediate"
-            }
-            Op::Put => "RC write",
-            Op::Get => "RC read",
-            Op::Rendezvous => "RC",
-            Op::CompareSwap => "RC compare-swap",
-            Op::Add | Op::FetchAdd => "RC fetch-add",
-            _ if self.tuning.datagrams => "UD send",
-            _ => "RC send",
-        };
-        let facts = [
-            Some(format!("{operation} over {}:{}", port.name, port.number)),
-            route.is_roce.then(|| format!("GID {}", route.mine.gid)),
-            Some(format!("MTU {}", mtu_bytes(route.mtu))),
-            (self.inline && sends && self.op != Op::Rendezvous).then(|| "inline".into()),
-            self.tuning.uses_cm.then(|| "rdma_cm".into()),
-        ];
-        Ok(facts.into_iter().flatten().chain(gpus).collect::<Vec<_>>().join(", "))
+        describe::path(self, peer)
     }
 }

@@ -39,11 +39,12 @@ fn form(text: &str) -> Vec<String> {
         words.join(" ").replace("MB/sec", "MiB/sec")
     };
     // Before the test, the original comments on the device and its flags, and putget on stderr.
-    // With --output there is no title, and the last line is the figure.
+    // With --output there is no title, and the original may print a stray rule.
     let lines: Vec<&str> = text.lines().collect();
     let start = lines.iter().position(|line| line.ends_with(" Test") || line.starts_with("****"));
+    let first_figure = lines.iter().take_while(|line| line.starts_with("---")).count();
     let is_notice = |line: &&&str| line.contains("rdma_cm QP to") || line.contains("Please run");
-    let mut lines: Vec<String> = lines[start.unwrap_or(lines.len().saturating_sub(1))..]
+    let mut lines: Vec<String> = lines[start.unwrap_or(first_figure)..]
         .iter()
         .filter(|l| !is_notice(l))
         .map(|text| line(text))

@@ -16,6 +16,7 @@ use reports::{Summary, files};
 use crate::cases::Selection;
 use crate::folder::{self, bad_input};
 use crate::run::peer::Peer;
+use crate::run::ranks::{self, Ranks, Role};
 use crate::{BadInput, FAILED, measure, output};
 use launcher::Launcher;
 use stack::Stack;
@@ -49,11 +50,18 @@ pub struct Arguments {
     selection: Selection,
     #[command(flatten)]
     peer: Peer,
+    #[command(flatten)]
+    ranks: Ranks,
 }
 
 pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { history: home, accept, threshold, patience, stack, selection, peer } =
+    let Arguments { history: home, accept, threshold, patience, stack, selection, peer, ranks } =
         arguments;
+    let leader = match ranks.role(&peer)? {
+        Role::Alone => None,
+        Role::Leader(supervisor) => Some(*supervisor),
+        Role::Done => return Ok(ExitCode::SUCCESS),
+    };
     let mut plan = selection.plan()?;
     peer.adapt(&mut plan.cases);
     stack.check(&plan.cases)?;
@@ -67,7 +75,8 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let store = Store::lock(&home, waiting).map_err(bad_input)?;
     let mut history = read(&home)?;
 
-    let supervisor = peer.supervisor()?;
+    let supervisor = leader.map_or_else(|| peer.supervisor(), Ok)?;
+    ranks::adapt(&mut plan.cases, &supervisor);
     let (number, folder) = store.begin().map_err(bad_input)?;
     let header = measure::header(plan);
     let mut journal = Journal::create(&folder, header.clone())?;
@@ -84,8 +93,12 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     };
     let rules = Rules { threshold, accept, twin: &twin, seed: RandomState::new().hash_one(()) };
     let night = nightly::judge(&history, &summary, [before, after], &rules, &mut launcher)?;
+    let losses = launcher.fresh().losses();
     drop(launcher);
     folder::write_reports(&summary, &folder)?;
+    if !losses.is_empty() {
+        anyhow::bail!("{}; the night does not count", losses.join("; "));
+    }
     store.commit(number, &night)?;
 
     let is_success = night.is_success();

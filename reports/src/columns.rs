@@ -25,9 +25,16 @@ pub fn columns(rows: &[(&Row, &Figures)], common: &[String]) -> Vec<Column> {
         Column::figures("size", rows.iter().map(|(row, _)| format_size(row.case.size))),
         words("with", &|row, _| own_details(row.case, common).join(" ")),
         figure("mean", &|figures| Some(format_time(figures.mean_ns))),
+        figure("on device", &|figures| figures.device_mean_ns.map(format_time)),
         figure("p50", &|figures| time(figures.percentiles.p50)),
         figure("p99", &|figures| time(figures.percentiles.p99)),
         figure("bandwidth", &|figures| Some(format_bandwidth(figures.bytes_per_s))),
+        Column::figures(
+            "together",
+            rows.iter().map(|(row, _)| {
+                row.together_bytes_per_s().map(format_bandwidth).unwrap_or_default()
+            }),
+        ),
         figure("of link", &|figures| percent(figures.ceiling_share)),
         figure("rate", &|figures| Some(format_rate(figures.ops_per_s))),
         figure("spread", &|figures| percent(figures.spread)),

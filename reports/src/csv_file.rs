@@ -55,6 +55,9 @@ const COLUMNS: &[Column] = &[
     }),
     ("missed", |row| row.missed.join("; ")),
     ("finding", |row| findings::rules(row).join(" ")),
+    ("together_bytes_per_s", |row| cell(row, |_| row.together_bytes_per_s().map(rounded))),
+    ("slow", |row| row.culprits.join("; ")),
+    ("device_mean_ns", |row| cell(row, |f| f.device_mean_ns.map(rounded))),
 ];
 
 /// An unknown figure is empty.

@@ -2,6 +2,7 @@
 
 use bench_core::{Context, Result};
 
+use crate::chart::Drawing;
 use crate::findings::{self, Group};
 use crate::plots::{self, crossover};
 use crate::report::Report;
@@ -44,19 +45,23 @@ impl Report<'_> {
     fn chart_files(&self) -> Vec<(String, String)> {
         const LONGEST_NAME: usize = 120;
         let (mut files, mut taken) = (Vec::new(), std::collections::HashMap::new());
+        let mut add = |heading: &str, chart: Drawing| {
+            // What follows a last colon is a result, and would change the name between runs.
+            let parts = chart.title.rsplit_once(": ").filter(|_| heading == crossover::TITLE);
+            let title = format!("{heading} {}", parts.map_or(&*chart.title, |parts| parts.0));
+            let words = title.split(|c: char| !c.is_ascii_alphanumeric());
+            let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
+            name.truncate(LONGEST_NAME);
+            name.make_ascii_lowercase();
+            let uses = taken.entry(name.clone()).and_modify(|uses| *uses += 1).or_insert(1);
+            let name = if *uses > 1 { format!("{name}_{uses}") } else { name };
+            files.push((name, chart.file(heading)));
+        };
         for section in plots::sections(self).into_iter().chain(crossover::section(self)) {
-            for chart in section.charts.iter().chain(&section.more) {
-                // What follows a last colon is a result, and would change the name between runs.
-                let subject = chart.title.rsplit_once(": ").map_or(&*chart.title, |parts| parts.0);
-                let title = format!("{} {subject}", section.title).to_ascii_lowercase();
-                let words = title.split(|c: char| !c.is_ascii_alphanumeric());
-                let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
-                name.truncate(LONGEST_NAME);
-                let uses = taken.entry(name.clone()).and_modify(|uses| *uses += 1).or_insert(1);
-                let name = if *uses > 1 { format!("{name}_{uses}") } else { name };
-                files.push((name, chart.file(&section.title)));
-            }
+            let charts = section.charts.iter().chain(&section.more);
+            charts.for_each(|chart| add(&section.title, chart.drawing()));
         }
+        self.heat_maps().into_iter().for_each(|(_, map)| add("rank by rank", map));
         files
     }
 
@@ -102,6 +107,7 @@ impl Report<'_> {
                 _ => format!("{}, such as {}", count(rows.len(), "case"), rows[0].id),
             };
             for row in &summary.rows {
+                lines.extend(row.culprits.iter().map(|slow| format!("{slow} ({})", row.id)));
                 lines.extend(row.missed.iter().map(|miss| format!("missed: {miss} ({})", row.id)));
             }
             for rows in summary.unmeasured() {

@@ -19,6 +19,7 @@ pub mod nightly;
 mod percentiles;
 pub mod perftest;
 mod plots;
+mod ranks;
 mod report;
 mod statistics;
 mod summary;

@@ -3,6 +3,7 @@
 use bench_core::host::Facts;
 
 use crate::axes;
+use crate::chart::Drawing;
 use crate::compare::Comparison;
 use crate::environment;
 use crate::html::frame::Headline;
@@ -98,6 +99,15 @@ impl<'s> Report<'s> {
         let rows: Vec<_> = measured.iter().map(|(item, figures)| (item.row, *figures)).collect();
         let columns = crate::columns::columns(&rows, &self.common);
         Table::new([Column::words("run", runs)].into_iter().chain(columns))
+    }
+
+    /// For each case that has a pattern, its number and its map.
+    pub(crate) fn heat_maps(&self) -> Vec<(usize, Drawing)> {
+        let map = |item: &Item| {
+            let map = item.row.pairs.as_ref()?.heat_map(item.named(&item.row.id))?;
+            Some((item.number, map.drawing()))
+        };
+        self.items.iter().filter_map(map).collect()
     }
 
     /// What differs between the runs, and what they all have.

@@ -8,6 +8,7 @@ use bench_core::record::{Measurement, Outcome, Run, Trial, Warning};
 use bench_core::{Error, Result, Sides};
 
 use crate::percentiles::Percentiles;
+use crate::ranks::Pairs;
 use crate::statistics::{extent, median};
 use crate::{axes, cost, expect, text};
 
@@ -28,6 +29,9 @@ pub(crate) struct Row<'r> {
     /// The expectations that it did not meet.
     pub missed: Vec<String>,
     pub findings: &'r [Finding],
+    /// With a pattern, whatever the outcome; and the slow hosts and links among them.
+    pub pairs: Option<Pairs<'r>>,
+    pub culprits: Vec<String>,
 }
 
 pub(crate) struct Figures<'r> {
@@ -40,6 +44,8 @@ pub(crate) struct Figures<'r> {
     pub bytes_per_s: f64,
     /// The range of the repeats' times, as a share of their median.
     pub spread: Option<f64>,
+    /// For each operation, by the device's own clock.
+    pub device_mean_ns: Option<f64>,
     pub ceiling_share: Option<f64>,
     /// Of all repeats together.
     pub percentiles: Percentiles,
@@ -70,6 +76,10 @@ impl<'r> Figures<'r> {
         let time = median(times);
         let bytes_per_s = case.size as f64 * 1e9 / time;
 
+        let on_device =
+            |trial: &&Measurement| Some(trial.device_ns? as f64 / trial.operations as f64);
+        let on_device: Option<Vec<f64>> = trials.iter().map(on_device).collect();
+
         let mut paths: Vec<&str> = trials.iter().map(|trial| trial.path.as_str()).collect();
         paths.sort_unstable();
         paths.dedup();
@@ -86,6 +96,7 @@ impl<'r> Figures<'r> {
             ops_per_s: 1e9 / time,
             bytes_per_s,
             spread: (trials.len() > 1).then(|| (slowest - fastest) / time),
+            device_mean_ns: on_device.map(median),
             ceiling_share: trials[0].ceiling.map(|ceiling| bytes_per_s / ceiling),
             percentiles: Percentiles::of(&trials)?,
             warnings,
@@ -107,7 +118,10 @@ impl<'r> Row<'r> {
         let missed = expect::missed(&case.expect, outcome, figures.as_ref());
         let (reason, log) = (reason.unwrap_or_default(), worst.map(|trial| &trial.log));
         let findings = run.findings.get(&id).map_or(&[][..], Vec::as_slice);
-        Ok(Self { id, case, outcome, reason, log, figures, missed, findings })
+        let traffic: Vec<_> = trials.iter().flat_map(|trial| &trial.traffic).collect();
+        let pairs = Pairs::of(run, case, &traffic);
+        let culprits = pairs.iter().flat_map(Pairs::culprits).collect();
+        Ok(Self { id, case, outcome, reason, log, figures, missed, findings, pairs, culprits })
     }
 
     /// Of each repeat; none unless the row is measured.
@@ -119,6 +133,11 @@ impl<'r> Row<'r> {
     /// Such as `crashed: the target was killed`.
     pub fn outcome_and_reason(&self) -> String {
         format!("{}: {}", self.outcome, self.reason)
+    }
+
+    /// What the pairs of a pattern move at the same time.
+    pub fn together_bytes_per_s(&self) -> Option<f64> {
+        self.figures.as_ref().and(self.pairs.as_ref())?.together_bytes_per_s
     }
 
     pub fn is_imported(&self) -> bool {
@@ -182,9 +201,15 @@ impl<'r> Summary<'r> {
         axes::common_details(self.measured().map(|(row, _)| row.case))
     }
 
-    /// What `import` took for granted, each once.
-    pub(crate) fn import_notes(&self) -> Vec<&'r String> {
+    /// What `import` took for granted, each once, with where it first did.
+    pub(crate) fn import_notes(&self) -> Vec<String> {
         let trials = self.measured().flat_map(|(_, figures)| &figures.trials);
-        axes::distinct(trials.flat_map(|trial| &trial.imported).flat_map(|told| &told.notes))
+        let imported = trials.flat_map(|trial| &trial.imported);
+        let notes = imported.flat_map(|told| told.notes.iter().map(|note| (note, &told.source)));
+        let line = |(note, same): (_, Vec<(_, &String)>)| match same.len() - 1 {
+            0 => format!("{}: {note}", same[0].1),
+            more => format!("{} and {}: {note}", same[0].1, text::count(more, "more row")),
+        };
+        axes::group(notes, |(note, _)| *note).into_iter().map(line).collect()
     }
 }

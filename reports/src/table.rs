@@ -37,6 +37,10 @@ pub fn table(summary: &Summary) -> String {
             row.missed.iter().map(|miss| format!("missed: {}\n    {}", plain(miss), row.id)),
         );
     }
+    for row in summary.rows.iter().filter(|row| !row.culprits.is_empty()) {
+        lines.extend(row.culprits.iter().map(|slow| plain(slow)));
+        lines.extend(name(&[row], false, |_| String::new()));
+    }
     for Group { finding, rows } in findings::groups(summary) {
         let labelled = |label: &str, text: &str| format!("    {label}: {}", plain(text));
         lines.push(plain(&format!("[{}] {}: {}", finding.rule, finding.severity, finding.problem)));
@@ -53,6 +57,6 @@ pub fn warnings(summary: &Summary) -> Vec<String> {
     let line = |(warning, cases): (&bench_core::record::Warning, usize)| {
         format!("[{}] in {}: {}", warning.kind, count(cases, "case"), warning.message)
     };
-    let notes = summary.import_notes().into_iter().cloned();
+    let notes = summary.import_notes();
     summary.warnings().into_iter().map(line).chain(notes).map(|line| plain(&line)).collect()
 }

@@ -86,6 +86,15 @@ fn threads_add_up_in_rate_but_not_in_latency() {
 }
 
 #[test]
+fn a_devices_own_time_is_for_each_operation() {
+    let case = case(8);
+    let mut run = run(&[&case], vec![measured(&case, 900, 10)]);
+    assert_eq!(rows(&run)[0]["device_mean_ns"], "");
+    run.trials[0].measurement.as_mut().unwrap().device_ns = Some(2500);
+    assert_eq!(rows(&run)[0]["device_mean_ns"], "250");
+}
+
+#[test]
 fn a_warning_needs_half_of_the_repeats() {
     let case = case(8);
     let mut run = run(&[&case], vec![measured(&case, 1, 1); 3]);
@@ -202,6 +211,30 @@ fn the_page_has_its_three_plots_and_fetches_nothing() {
     }
     assert!(page.contains("99.9%") && !page.contains("99.99%"));
     assert!(!page.contains("src=") && !page.contains("href=") && !page.contains("url("));
+}
+
+#[test]
+fn the_histogram_log_reads_with_hdrhistograms_own_reader() {
+    use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
+
+    let mut case = case(8);
+    case.env.target.insert("A".into(), "b, c".into());
+    let run = run(&[&case], vec![measured(&case, 2000, 500), measured(&case, 1000, 7)]);
+    let mut log = Vec::new();
+    let keep = |_: &str, bytes: &[u8]| {
+        log.extend_from_slice(bytes);
+        Ok(())
+    };
+    Report::of(&Summary::of(&run).unwrap()).export(crate::Export::Hlog, keep).unwrap();
+    let interval = |entry: Result<_, _>| match entry.unwrap() {
+        LogEntry::Interval(one) => {
+            Some((one.tag()?.to_string(), one.start_timestamp().as_micros(), one.max()))
+        }
+        _ => None,
+    };
+    let tag = "shm_get_latency_host:host_8B_target.env.A=\"b+_c\"".to_owned();
+    let intervals: Vec<_> = IntervalLogIterator::new(&log).filter_map(interval).collect();
+    assert_eq!(intervals, [(tag.clone(), 0, 0.002), (tag, 1000, 0.001)]);
 }
 
 proptest! {

@@ -4,11 +4,15 @@
 //! for the page's filters and its values for hovering.
 
 mod axis;
+mod frame;
+mod heat;
 mod png;
 mod style;
 mod svg;
 
 pub use axis::Scale;
+pub use frame::Drawing;
+pub use heat::{Cell, HeatMap};
 pub use png::png;
 pub use style::{Dash, Style};
 

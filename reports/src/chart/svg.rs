@@ -5,27 +5,24 @@ use std::fmt::Write;
 use maud::{Markup, html};
 
 use super::axis::Axis;
+use super::frame::{Drawing, WIDTH};
 use super::{Chart, Line, Point, Rule};
 use crate::statistics::extent;
 use crate::text::{numbers, plain};
 
-const WIDTH: f64 = 420.0;
 const HEIGHT: f64 = 270.0;
 /// The edges of the plotted area.
 const LEFT: f64 = 68.0;
 const RIGHT: f64 = WIDTH - 18.0;
 const TOP: f64 = 8.0;
 const BOTTOM: f64 = HEIGHT - 24.0;
-/// Of the text around a chart in a file of its own.
-const LINE_HEIGHT: f64 = 16.0;
-const LETTERS_PER_LINE: usize = 50;
 
-struct Frame {
+struct Area {
     x: Axis,
     y: Axis,
 }
 
-impl Frame {
+impl Area {
     fn x(&self, value: f64) -> f64 {
         (10.0 * (LEFT + self.x.share(value) * (RIGHT - LEFT))).round() / 10.0
     }
@@ -59,11 +56,12 @@ impl Frame {
     }
 
     fn rule(&self, rule: &Rule) -> Markup {
-        let stroke = |path: String| html! { path d=(path) stroke="#555" stroke-dasharray="4 3" {} };
+        let stroke = |path: String| html! { path d=(path) stroke="#555" stroke-dasharray="4 3" pointer-events="none" {} };
         match rule {
             Rule::Level { y, label } => html! {
                 (stroke(format!("M{LEFT} {}H{RIGHT}", self.y(*y))))
-                text x=(LEFT + 4.0) y=(self.y(*y).round() - 4.0) font-size="11" { (plain(label)) }
+                text x=(LEFT + 4.0) y=(self.y(*y).round() - 4.0) font-size="11" stroke="#fff"
+                    stroke-width="3" paint-order="stroke" pointer-events="none" { (plain(label)) }
             },
             Rule::Moment { x, tip } => html! {
                 g.mark {
@@ -100,82 +98,30 @@ impl Frame {
     }
 }
 
-/// SVG does not wrap text.
-fn wrap(text: &str) -> Vec<String> {
-    let letters: Vec<char> = plain(text).chars().collect();
-    let (mut rest, mut lines) = (&letters[..], Vec::new());
-    while rest.len() > LETTERS_PER_LINE {
-        let space = rest[..LETTERS_PER_LINE].iter().rposition(|&letter| letter == ' ');
-        let (line, after) = rest.split_at(space.map_or(LETTERS_PER_LINE, |space| space + 1));
-        lines.push(line.iter().collect());
-        rest = after;
-    }
-    lines.push(rest.iter().collect());
-    lines
-}
-
 impl Chart {
-    fn drawing(&self) -> Markup {
+    pub fn drawing(&self) -> Drawing {
         let points = self.lines.iter().flat_map(Line::points);
         // A level's label stands above it.
         let levels = self.rules.iter().flat_map(|rule| match rule {
             Rule::Level { y, .. } => vec![*y, y * 1.05],
             Rule::Moment { .. } => Vec::new(),
         });
-        let frame = Frame {
+        let area = Area {
             x: Axis::covering(self.x, extent(points.clone().map(|at| at.0))),
             y: Axis::covering(self.y, extent(points.map(|at| at.1).chain(levels))),
         };
-        html! {
+        // A marker must stay within the pointer's reach, and a label must stay readable.
+        let (moments, labelled): (Vec<_>, Vec<_>) =
+            self.rules.iter().partition(|rule| matches!(rule, Rule::Moment { .. }));
+        let body = html! {
             g font-size="12" fill="#444" {
-                (frame.grid())
-                @for rule in &self.rules { (frame.rule(rule)) }
-                @for line in &self.lines { (frame.line(line)) }
-            }
-        }
-    }
-
-    /// For a page, which has the legend.
-    pub fn figure(&self) -> Markup {
-        html! {
-            figure.group {
-                figcaption { (self.title) }
-                svg viewBox=(format!("0 0 {WIDTH} {HEIGHT}")) role="img" aria-label=(self.title) {
-                    (self.drawing())
-                }
-            }
-        }
-    }
-
-    /// A whole SVG file, with its titles and its legend.
-    pub fn file(&self, heading: &str) -> String {
-        let titles = [wrap(heading), wrap(&self.title)].concat();
-        let mut legend = Vec::new();
-        for line in &self.lines {
-            let mut style = Some(line.style);
-            legend.extend(wrap(&line.name).into_iter().map(|text| (style.take(), text)));
-        }
-        let down = |lines: usize| LINE_HEIGHT * lines as f64 + 4.0;
-        let top = down(titles.len()) + 4.0;
-        let height = top + HEIGHT + down(legend.len()) + 4.0;
-        let file = html! {
-            svg xmlns="http://www.w3.org/2000/svg" width=(WIDTH) height=(height)
-                viewBox=(format!("0 0 {WIDTH} {height}")) font-size="12" fill="#222"
-                font-family="DejaVu Sans, sans-serif" {
-                desc { "Drawn by putget" }
-                rect width="100%" height="100%" fill="#fff" {}
-                @for (number, title) in (1..).zip(&titles) {
-                    text x="8" y=(down(number)) font-size="13" { (title) }
-                }
-                g transform=(format!("translate(0 {top})")) { (self.drawing()) }
-                @for (number, (style, text)) in legend.iter().enumerate() {
-                    g transform=(format!("translate(8 {})", top + HEIGHT + down(number))) {
-                        @if let Some(style) = style { (style.sample()) }
-                        text x="34" y="10" { (text) }
-                    }
-                }
+                (area.grid())
+                @for rule in moments { (area.rule(rule)) }
+                @for line in &self.lines { (area.line(line)) }
+                @for rule in labelled { (area.rule(rule)) }
             }
         };
-        file.into_string()
+        let legend = self.lines.iter().map(|line| (line.name.clone(), line.style)).collect();
+        Drawing { title: self.title.clone(), height: HEIGHT, body, legend }
     }
 }

@@ -46,7 +46,9 @@ pub fn filters(cases: &[(String, Axes)]) -> Markup {
         if name == "size" {
             values.sort_by_key(|size| bench_core::units::parse_size(size).ok());
         }
-        menus.extend((values.len() > 1 || same.len() < cases.len()).then_some((name, values)));
+        // Having a window or not is the same as the mode.
+        let is_optional = same.len() < cases.len() && name != "window";
+        menus.extend((values.len() > 1 || is_optional).then_some((name, values)));
     }
     html! {
         form #filters hidden data-all=(serde_json::json!(cases)) {

@@ -15,7 +15,7 @@ use crate::text::numbers;
 
 impl Report<'_> {
     pub fn html(&self) -> String {
-        let measured = self.measured();
+        let (measured, heat_maps) = (self.measured(), self.heat_maps());
         let (differences, shared) = self.environments();
         let body = html! {
             @for (headline, sentences) in self.verdicts() {
@@ -27,6 +27,16 @@ impl Report<'_> {
             @for comparison in &self.comparisons { (self.comparison(comparison)) }
             h2 { "Outcomes" }
             (outcomes::grid(self))
+            @if !heat_maps.is_empty() {
+                section.group {
+                    h2 { "Rank by rank" }
+                    p.note {
+                        "Each cell is the median repeat of the data from a row's rank to a column's. \
+                         Darker is slower, and a cross has no figures."
+                    }
+                    div.charts { @for (case, map) in &heat_maps { (map.figure(Some(numbers([*case])))) } }
+                }
+            }
             @if !measured.is_empty() {
                 h2 { "Plots" }
                 p.note {
@@ -86,11 +96,11 @@ fn section(section: &Section) -> Markup {
                     svg width="28" height="12" { (style.sample()) } " " (name)
                 }
             } }
-            div.charts { @for chart in &section.charts { (chart.figure()) } }
+            div.charts { @for chart in &section.charts { (chart.drawing().figure(None)) } }
             @if !section.more.is_empty() {
                 details.group {
                     summary { "Percentiles and throughput at the other sizes" }
-                    div.charts { @for chart in &section.more { (chart.figure()) } }
+                    div.charts { @for chart in &section.more { (chart.drawing().figure(None)) } }
                 }
             }
         }

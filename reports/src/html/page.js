@@ -16,6 +16,7 @@ function filter() {
     element.classList.toggle("off", !element.dataset.cases.split(" ").some((n) => shown[n]));
   }
   for (const group of document.querySelectorAll(".group")) {
+    if (group.dataset.cases) continue;
     group.classList.toggle("off", !group.querySelector("[data-cases]:not(.off)"));
   }
   form.querySelector("output").value = `${shown.filter(Boolean).length} of ${cases.length} cases`;

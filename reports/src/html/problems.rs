@@ -16,6 +16,9 @@ pub fn of(lead: &str, summary: &Summary) -> Markup {
     html! {
         div.tall {
             @for row in &summary.rows {
+                @for slow in &row.culprits {
+                    p.problem.bad { (lead) b { (slow) } " in " code { (row.id) } }
+                }
                 @for miss in &row.missed {
                     p.problem.bad { (lead) b { "missed" } " " code { (row.id) } ": " (miss) }
                 }

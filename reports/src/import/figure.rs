@@ -32,6 +32,16 @@ pub fn row(line: &str) -> Option<Vec<&str>> {
     (!words.is_empty() && words.iter().all(|word| number(word).is_some())).then_some(words)
 }
 
+/// Whether a line has a figure with decimals, and starts with two numbers or has mostly numbers.
+pub fn looks_like_row(line: &str) -> bool {
+    let words: Vec<&str> =
+        line.split([' ', '\t', ',', ';']).filter(|word| !word.is_empty()).collect();
+    let numbers = words.iter().filter(|word| number(word).is_some());
+    let leads = words.iter().take(2).filter(|word| number(word).is_some()).count() == 2;
+    numbers.clone().any(|word| decimals(word) > 1)
+        && (leads || 2 * numbers.count() > words.len().max(3))
+}
+
 impl Figure {
     /// In a unit of this many. `None` for zero, which tools also print for what they do not know.
     pub fn read(word: &str, unit: f64) -> Option<Self> {

@@ -59,7 +59,14 @@ pub struct Import {
 pub fn import(files: &[(String, String)], hints: &Hints) -> Result<Import, String> {
     let (mut readings, mut left_out) = (Vec::new(), Vec::new());
     for (file, text) in files {
-        let mut sheet = Sheet { hints, file, line: 0, readings: Vec::new(), left_out: Vec::new() };
+        let mut sheet = Sheet {
+            hints,
+            file,
+            line: 0,
+            understood: 0,
+            readings: Vec::new(),
+            left_out: Vec::new(),
+        };
         let is_known = read(text, &mut sheet)
             .map_err(|why| plain(&format!("{file}:{}: {why}", sheet.line)))?;
         if sheet.readings.is_empty() && sheet.left_out.is_empty() {
@@ -72,7 +79,7 @@ pub fn import(files: &[(String, String)], hints: &Hints) -> Result<Import, Strin
             (more > 0).then(|| plain(&format!("{file}: left out: {}", count(more, "more row")))),
         );
         readings.extend(
-            sheet.readings.into_iter().map(|reading| (file.as_str(), finish(reading, file, hints))),
+            sheet.readings.into_iter().map(|reading| (file.as_str(), finish(reading, hints))),
         );
     }
     if readings.is_empty() {
@@ -106,6 +113,9 @@ fn read(text: &str, sheet: &mut Sheet) -> Result<bool, String> {
         sheet.line = number;
         active = readers.iter().position(|reader| reader.claims(line)).or(active);
         active.map_or(Ok(()), |active| readers[active].read(line, sheet))?;
+        if active.is_some() && sheet.understood != number && figure::looks_like_row(line) {
+            sheet.leave_out("it looks like a row, but does not fit a header above it");
+        }
     }
     nvbandwidth::read_json(&lines.join("\n"), sheet)?;
     Ok(active.is_some())
@@ -128,7 +138,7 @@ fn emptiness(text: &str, is_known: bool) -> Result<&'static str, &'static str> {
 }
 
 /// Adds the user's word, and marks what nobody's word settled.
-fn finish(mut reading: Reading, file: &str, hints: &Hints) -> Reading {
+fn finish(mut reading: Reading, hints: &Hints) -> Reading {
     if let Some(memory) = hints.memory {
         reading.case.memory = memory;
         reading.assumed.retain(|name| *name != "memory");
@@ -143,7 +153,6 @@ fn finish(mut reading: Reading, file: &str, hints: &Hints) -> Reading {
     if !reading.assumed.is_empty() {
         reading.set("assumed", reading.assumed.join("+"));
     }
-    reading.told.notes.iter_mut().for_each(|note| *note = format!("{file}: {note}"));
     reading
 }
 

@@ -67,6 +67,7 @@ impl Reader for Nvbandwidth {
         {
             sheet.leave_out(CUT_OFF);
         } else if let Ok(row) = words[0].parse() {
+            sheet.understood = sheet.line;
             for (&column, cell) in self.columns.iter().zip(&words[1..]) {
                 self.add(row, column, cell, sheet);
             }
@@ -100,7 +101,8 @@ impl Nvbandwidth {
         // Only a total is bidirectional in putget's sense. The other such tests give one direction.
         reading.case.bidirectional = self.description.contains(" Total ");
         let is_one_way = test.contains("bidirectional") && !reading.case.bidirectional;
-        if is_latency || is_one_way || test.contains("all") || test.starts_with("multinode") {
+        let is_plain = ["host_to_device_", "device_"].iter().any(|lead| test.starts_with(lead));
+        if is_latency || is_one_way || !is_plain {
             reading.set("test", test);
         }
         if test.ends_with("_sm") {

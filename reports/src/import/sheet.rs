@@ -96,6 +96,8 @@ pub struct Sheet<'s> {
     pub file: &'s str,
     /// The number of the line that is being read.
     pub line: usize,
+    /// The number of the last line that a reader took for a row.
+    pub understood: usize,
     pub readings: Vec<Reading>,
     /// The rows that could not be used, and why.
     pub left_out: Vec<String>,
@@ -106,6 +108,7 @@ impl Sheet<'_> {
     pub fn add(&mut self, mut reading: Reading, time: Result<Figure, &str>) {
         match time {
             Ok(time) => {
+                self.understood = self.line;
                 reading.told.ns_per_operation = time.value;
                 reading.told.source = format!("{}:{}", self.file, self.line);
                 self.readings.push(reading);
@@ -115,6 +118,7 @@ impl Sheet<'_> {
     }
 
     pub fn leave_out(&mut self, why: &str) {
+        self.understood = self.line;
         self.left_out.push(format!("{}:{}: left out: {why}", self.file, self.line));
     }
 

@@ -132,6 +132,32 @@ fn a_paste_reads_like_the_file() {
 }
 
 #[test]
+fn a_spoilt_row_is_never_dropped_in_silence() {
+    for (file, from, to) in [
+        ("osu_bw.txt", "Pass", "[vm:2] WARN lost a device"),
+        ("ib_write_bw_all.txt", "0.011604", "0.011604Conflicting CPU frequency"),
+        ("ucx-1.22-batch2-f.txt", "0.115", "about 0.115"),
+    ] {
+        let import = read(&sample(file).replacen(from, to, 1), &Hints::default()).unwrap();
+        assert!(
+            import.left_out.len() == 1 && import.left_out[0].contains("looks like a row"),
+            "{file}"
+        );
+    }
+}
+
+#[test]
+fn a_spreadsheet_may_move_add_and_empty_columns() {
+    let saved = "overall_mr,iterations,50.0_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,notes\n\
+                 \"7,810,622\",2000,n/a,0.128,0.128,59.59,59.59,7810622,good\n";
+    let (row, right) = (&rows(saved)[0], &rows(&sample("ucx-1.22-v-f.txt"))[0]);
+    assert_eq!(
+        [&row["case"], &row["mean_ns"], &row["p50_ns"]],
+        [&right["case"], &right["mean_ns"], ""]
+    );
+}
+
+#[test]
 fn one_paste_may_hold_every_tool() {
     let names = [
         "osu_bw.txt",

@@ -24,6 +24,13 @@ pub struct Rules<'r> {
     pub seed: u64,
 }
 
+impl Rules<'_> {
+    /// The ratio at twice the threshold.
+    fn well_beyond(&self) -> f64 {
+        1.0 + 2.0 * self.threshold
+    }
+}
+
 /// What the run says of a case.
 pub(super) struct Sighting<'c> {
     pub case: &'c Case,
@@ -68,6 +75,7 @@ pub fn judge(
     for (entry, row) in cases.iter_mut().zip(&summary.rows) {
         if entry.verdict.is_failure() {
             entry.note += &findings::marks(row);
+            row.culprits.iter().for_each(|slow| entry.note += &format!("; {slow}"));
         }
     }
     let header = &summary.run.header;
@@ -110,11 +118,12 @@ pub(super) fn verdicts(
         }
         let twin = (rules.twin)(case);
         // Paired launches can decide what the history is too noisy for, so they get more to decide.
-        let widest = if twin.is_some() { 1.0 + 2.0 * rules.threshold } else { f64::INFINITY };
+        let widest = if twin.is_some() { rules.well_beyond() } else { f64::INFINITY };
         match baseline {
             Some(Baseline { cost: usual, margin }) if cost <= usual * margin.min(widest) => {
                 let is_better = *slowest * margin < usual;
                 entry.verdict = if is_better { Verdict::Better } else { Verdict::Same };
+                entry.note = blind_spot(cost, baseline, rules).unwrap_or_default();
             }
             None if twin.is_none() => {}
             _ => {
@@ -130,6 +139,10 @@ pub(super) fn verdicts(
     let disturbance = test.canaries.disturbance(epoch.usual);
     for ((entry, baseline), suspect) in accused.into_iter().zip(suspects) {
         (entry.verdict, entry.note) = sentence(&suspect, baseline, disturbance);
+        if entry.verdict == Verdict::Same && suspect.twin.is_none() {
+            let note = blind_spot(suspect.cost, baseline, rules);
+            entry.note = note.unwrap_or(std::mem::take(&mut entry.note));
+        }
         (entry.cost, entry.baseline) = (Some(suspect.cost), suspect.twin_cost.or(entry.baseline));
         if let Some(why) = suspect.twin_failure {
             entry.note += &format!("; the baseline stack did not run ({why})");
@@ -140,6 +153,16 @@ pub(super) fn verdicts(
         }
     }
     Ok(sightings.into_iter().map(|sighting| sighting.entry).collect())
+}
+
+/// For a case that passes well beyond the threshold, so that nobody takes it for unchanged.
+fn blind_spot(cost: f64, baseline: Option<Baseline>, rules: &Rules) -> Option<String> {
+    let baseline = baseline.filter(|baseline| cost > baseline.cost * rules.well_beyond())?;
+    let margin = 100.0 * (baseline.margin - 1.0);
+    Some(format!(
+        "slower, but its history is too short or too noisy to show less than {margin:.0}%; a \
+         baseline stack can"
+    ))
 }
 
 fn sentence(

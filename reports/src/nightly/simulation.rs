@@ -172,7 +172,8 @@ fn at_most_one_good_night_in_a_hundred_fails() {
             for _ in 0..40 {
                 let night = machine.night(false);
                 failed += usize::from(!night.is_success());
-                screened += usize::from(night.cases.iter().any(|entry| !entry.note.is_empty()));
+                screened +=
+                    usize::from(night.cases.iter().any(|entry| entry.note.contains("launches")));
             }
         }
         println!(

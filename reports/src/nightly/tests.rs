@@ -55,6 +55,15 @@ fn a_slow_machine_excuses_only_what_it_explains() {
 }
 
 #[test]
+fn a_slowdown_that_the_history_cannot_show_is_still_listed() {
+    let mut machine = Machine::new(1, 1, false).with_sigma(0.01);
+    machine.night(false);
+    machine.planted[0] = 1.25;
+    assert!(machine.night(false).is_success());
+    assert!(machine.history.text().contains("too noisy to show less than 50%"));
+}
+
+#[test]
 fn a_baseline_stack_needs_no_history() {
     let mut machine = Machine::new(1, 2, true).with_sigma(0.02);
     machine.planted[1] = 1.25;

@@ -76,7 +76,7 @@ pub fn page(history: &History, night: &Night) -> String {
              triangles are nights that failed. The cases that changed last come first."
         }
         div.charts { @for trend in &trends {
-            @if let Some(chart) = chart(history, trend) { (chart.figure()) }
+            @if let Some(chart) = chart(history, trend) { (chart.drawing().figure(None)) }
         } }
         h2 { "Latest nights" }
         ul { @for (night, is_calm) in history.nights.iter().zip(is_calm).rev().take(LISTED_NIGHTS) {

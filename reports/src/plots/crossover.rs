@@ -9,6 +9,7 @@ use crate::chart::{Rule, Style};
 use crate::report::{Measured, Report};
 use crate::statistics::{extent, median};
 
+pub const TITLE: &str = "eager against rendezvous";
 const OPS: [Op; 2] = [Op::Eager, Op::Rendezvous];
 
 /// One chart for each series that has both operations at two sizes or more. Its title is the result.
@@ -48,8 +49,7 @@ pub fn section(report: &Report) -> Option<Section> {
         (OPS[look].to_string(), Style { look, ..Style::default() }, cases)
     };
     let legend = cases.into_iter().enumerate().map(key).collect();
-    let title = "eager against rendezvous".into();
-    (!charts.is_empty()).then(|| Section { title, legend, charts, more: Vec::new() })
+    (!charts.is_empty()).then(|| Section { title: TITLE.into(), legend, charts, more: Vec::new() })
 }
 
 /// The two at one size.

@@ -10,6 +10,17 @@ use row::Row;
 use test::Test;
 
 const SEPARATORS: [char; 3] = [',', ';', '\t'];
+/// How the names of the CSV's columns end.
+const COLUMNS: [&str; 8] = [
+    "iterations",
+    "_percentile_lat",
+    "avg_lat",
+    "overall_lat",
+    "avg_bw",
+    "overall_bw",
+    "avg_mr",
+    "overall_mr",
+];
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Layout {
@@ -18,8 +29,8 @@ enum Layout {
     Stages,
     /// With -f: only the last rows.
     Finals,
-    /// With -v: this separator, after this many labels.
-    Csv(char, usize),
+    /// With -v: this separator, this many labels, and the places of the [`COLUMNS`].
+    Csv(char, usize, [usize; 8]),
 }
 
 #[derive(Default)]
@@ -116,23 +127,22 @@ impl Ucx {
     }
 
     fn read_csv_header(&mut self, line: &str) -> Result<(), String> {
-        const LAST: [&str; 6] =
-            ["avg_lat", "overall_lat", "avg_bw", "overall_bw", "avg_mr", "overall_mr"];
         self.start_table();
         let line = line.to_lowercase();
         for separator in SEPARATORS {
-            if let [labels @ .., "iterations", percentile, a, b, c, d, e, f] =
-                &cells(&line, separator)[..]
-                && [*a, *b, *c, *d, *e, *f] == LAST
-            {
-                self.table.layout = Layout::Csv(separator, labels.len());
-                self.table.rank = percentile.strip_suffix("_percentile_lat").and_then(number);
+            let names = cells(&line, separator);
+            let places =
+                COLUMNS.iter().flat_map(|end| names.iter().position(|name| name.ends_with(end)));
+            if let Ok(places) = <[usize; 8]>::try_from(places.collect::<Vec<_>>()) {
+                let labels = places.into_iter().min().unwrap_or_default();
+                self.table.layout = Layout::Csv(separator, labels, places);
+                self.table.rank = names[places[1]].strip_suffix(COLUMNS[1]).and_then(number);
                 return Ok(());
             }
         }
         // A sentence that names the column is no header.
         match line.contains("overall_bw") {
-            true => Err(format!("ucx_perftest's CSV must end in the columns {}", LAST.join(","))),
+            true => Err(format!("ucx_perftest's CSV needs the columns {}", COLUMNS.join(","))),
             false => Ok(()),
         }
     }
@@ -140,11 +150,15 @@ impl Ucx {
     fn read_row(&mut self, line: &str, sheet: &mut Sheet) -> Result<(), String> {
         let is_figure = |word: &&str| number(&word.replace([',', '.'], "")).is_some();
         let words: Vec<&str> = line.split_whitespace().collect();
+        // Without OpenMP, a table's interim rows have no mark.
+        let is_unmarked =
+            self.table.layout == Layout::Stages && words.len() == 8 && words.iter().all(is_figure);
         let (labels, figures): (Vec<String>, Vec<&str>) = match (self.table.layout, &words[..]) {
             (_, ["Final:", figures @ ..]) if figures.iter().all(is_figure) => {
                 (self.table.labels.clone(), figures.into())
             }
-            _ if line.contains("[thread ") => {
+            _ if is_unmarked || line.contains("[thread ") => {
+                sheet.understood = sheet.line;
                 if self.unfinished.is_none() {
                     self.unfinished = Some(sheet.left_out.len());
                     sheet.leave_out("the test has interim rows but no final one");
@@ -160,14 +174,22 @@ impl Ucx {
                     false => (first.split('/').map(String::from).collect(), rest.into()),
                 }
             }
-            (Layout::Csv(separator, labels), _) => match cells(line, separator)
-                .split_at_checked(labels)
-            {
-                Some((labels, figures)) if figures.len() > 1 && figures.iter().all(is_figure) => {
-                    (labels.iter().map(|label| label.to_string()).collect(), figures.into())
+            (Layout::Csv(separator, labels, places), _) => {
+                let cells = cells(line, separator);
+                let (labels, rest) = cells.split_at(labels.min(cells.len()));
+                if rest.len() < 2
+                    || 2 * rest.iter().copied().filter(is_figure).count() <= rest.len()
+                {
+                    return Ok(());
                 }
-                _ => return Ok(()),
-            },
+                // A row for threads is shorter than its header.
+                let placed: Option<Vec<&str>> =
+                    places.iter().map(|&at| cells.get(at).copied()).collect();
+                (
+                    labels.iter().map(|label| label.to_string()).collect(),
+                    placed.unwrap_or(rest.into()),
+                )
+            }
             _ => return Ok(()),
         };
         if let Some(note) = self.unfinished.take().filter(|&note| note < sheet.left_out.len()) {

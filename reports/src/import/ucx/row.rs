@@ -106,8 +106,11 @@ impl Row {
         let stated = if self.bandwidth.is_some() { &stated[..] } else { test.size.as_slice() };
         let size = self.size(stated, sheet, &mut reading.told.notes)?;
         // Without the labels that are sizes, a batch over sizes is one line in a plot.
-        let others: Vec<&str> =
-            labels.iter().filter(|l| size_in(l) != Some(size)).map(|l| &**l).collect();
+        let others: Vec<&str> = labels
+            .iter()
+            .filter(|l| !l.is_empty() && size_in(l) != Some(size))
+            .map(|l| &**l)
+            .collect();
         if !others.is_empty() {
             reading.set("label", others.join("/"));
         }

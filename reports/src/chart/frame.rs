@@ -1,0 +1,78 @@
+//! What goes around a drawing, in a page or in a file of its own.
+
+use maud::{Markup, html};
+
+use super::Style;
+use crate::text::plain;
+
+pub(super) const WIDTH: f64 = 420.0;
+/// Of the text around a chart in a file of its own.
+const LINE_HEIGHT: f64 = 16.0;
+const LETTERS_PER_LINE: usize = 50;
+
+pub struct Drawing {
+    pub title: String,
+    pub(super) height: f64,
+    pub(super) body: Markup,
+    pub(super) legend: Vec<(String, Style)>,
+}
+
+/// SVG does not wrap text.
+fn wrap(text: &str) -> Vec<String> {
+    let letters: Vec<char> = plain(text).chars().collect();
+    let (mut rest, mut lines) = (&letters[..], Vec::new());
+    while rest.len() > LETTERS_PER_LINE {
+        let space = rest[..LETTERS_PER_LINE].iter().rposition(|&letter| letter == ' ');
+        let (line, after) = rest.split_at(space.map_or(LETTERS_PER_LINE, |space| space + 1));
+        lines.push(line.iter().collect());
+        rest = after;
+    }
+    lines.push(rest.iter().collect());
+    lines
+}
+
+impl Drawing {
+    /// For a page, which has the legend. `cases` are for the filters, if the body names none.
+    pub fn figure(&self, cases: Option<String>) -> Markup {
+        html! {
+            figure.group data-cases=[cases] {
+                figcaption { (self.title) }
+                svg viewBox=(format!("0 0 {WIDTH} {}", self.height)) role="img" aria-label=(self.title) {
+                    (self.body)
+                }
+            }
+        }
+    }
+
+    /// A whole SVG file, with its titles and its legend.
+    pub fn file(&self, heading: &str) -> String {
+        let titles = [wrap(heading), wrap(&self.title)].concat();
+        let mut legend = Vec::new();
+        for (name, style) in &self.legend {
+            let mut style = Some(*style);
+            legend.extend(wrap(name).into_iter().map(|text| (style.take(), text)));
+        }
+        let down = |lines: usize| LINE_HEIGHT * lines as f64 + 4.0;
+        let top = down(titles.len()) + 4.0;
+        let height = top + self.height + down(legend.len()) + 4.0;
+        let file = html! {
+            svg xmlns="http://www.w3.org/2000/svg" width=(WIDTH) height=(height)
+                viewBox=(format!("0 0 {WIDTH} {height}")) font-size="12" fill="#222"
+                font-family="DejaVu Sans, sans-serif" {
+                desc { "Drawn by putget" }
+                rect width="100%" height="100%" fill="#fff" {}
+                @for (number, title) in (1..).zip(&titles) {
+                    text x="8" y=(down(number)) font-size="13" { (title) }
+                }
+                g transform=(format!("translate(0 {top})")) { (self.body) }
+                @for (number, (style, text)) in legend.iter().enumerate() {
+                    g transform=(format!("translate(8 {})", top + self.height + down(number))) {
+                        @if let Some(style) = style { (style.sample()) }
+                        text x="34" y="10" { (text) }
+                    }
+                }
+            }
+        };
+        file.into_string()
+    }
+}

@@ -1,0 +1,91 @@
+//! A square of cells, coloured by how slow each is.
+
+use maud::{Markup, html};
+
+use super::frame::{Drawing, WIDTH};
+use crate::text::plain;
+
+/// From pale to dark, so that the order holds without colour. ColorBrewer's YlOrBr.
+const SHADES: [&str; 8] =
+    ["#fff7bc", "#fee391", "#fec44f", "#fe9929", "#ec7014", "#cc4c02", "#993404", "#662506"];
+const LEFT: f64 = 100.0;
+const TOP: f64 = 20.0;
+const SIDE: f64 = WIDTH - LEFT - 20.0;
+const MOST_LABELS: usize = 16;
+const LABEL_LETTERS: usize = 14;
+
+pub struct HeatMap {
+    pub title: String,
+    /// Of the rows. The columns have the last word of each.
+    pub labels: Vec<String>,
+    pub cells: Vec<Cell>,
+    /// What the palest and the darkest colour stand for.
+    pub ends: Option<[String; 2]>,
+}
+
+pub struct Cell {
+    /// The row and the column.
+    pub at: (usize, usize),
+    /// From 0 to 1, or none for a cross.
+    pub heat: Option<f64>,
+    pub tip: String,
+}
+
+/// Hosts' names differ at their ends.
+fn shorten(label: &str) -> String {
+    let letters: Vec<char> = plain(label).chars().collect();
+    match letters.len().checked_sub(LABEL_LETTERS) {
+        Some(extra @ 1..) => ['…'].iter().chain(&letters[extra + 1..]).collect(),
+        _ => letters.iter().collect(),
+    }
+}
+
+impl HeatMap {
+    fn cell(&self, cell: &Cell) -> Markup {
+        let side = (10.0 * SIDE / self.labels.len() as f64).floor() / 10.0;
+        let place = |start: f64, index: usize| format!("{:.1}", start + side * index as f64);
+        let (x, y) = (place(LEFT, cell.at.1), place(TOP, cell.at.0));
+        let shade =
+            |heat: f64| SHADES[((heat * SHADES.len() as f64) as usize).min(SHADES.len() - 1)];
+        html! {
+            rect.mark x=(x) y=(y) width=(side) height=(side) fill=(cell.heat.map_or("#ddd", shade)) {
+                title { (plain(&cell.tip)) }
+            }
+            @if cell.heat.is_none() {
+                path d=(format!("M{x} {y}l{side} {side}m0-{side}-{side} {side}")) stroke="#222"
+                    pointer-events="none" {}
+            }
+        }
+    }
+
+    pub fn drawing(&self) -> Drawing {
+        let middle =
+            |index: usize| (SIDE * (index as f64 + 0.5) / self.labels.len() as f64).round();
+        let digits =
+            self.labels.last().and_then(|label| label.rsplit(' ').next()).map_or(1, str::len);
+        let every =
+            self.labels.len().div_ceil(if digits > 2 { MOST_LABELS / 2 } else { MOST_LABELS });
+        let key = TOP + SIDE + 10.0;
+        let body = html! {
+            g font-size="11" fill="#444" {
+                text x=(LEFT - 5.0) y=(TOP - 6.0) text-anchor="end" { "from ↓  to →" }
+                @for (index, label) in self.labels.iter().enumerate().step_by(every) {
+                    text x=(LEFT - 5.0) y=(TOP + middle(index) + 4.0) text-anchor="end" { (shorten(label)) }
+                    text x=(LEFT + middle(index)) y=(TOP - 6.0) text-anchor="middle" {
+                        (label.rsplit(' ').next().unwrap_or_default())
+                    }
+                }
+                g stroke="#fff" stroke-width="0.6" { @for cell in &self.cells { (self.cell(cell)) } }
+                @if let Some([best, worst]) = &self.ends {
+                    @let width = SIDE / SHADES.len() as f64;
+                    @for (index, shade) in SHADES.iter().enumerate() {
+                        rect x=(LEFT + width * index as f64) y=(key) width=(width) height="10" fill=(shade) {}
+                    }
+                    text x=(LEFT) y=(key + 23.0) { (best) }
+                    text x=(LEFT + SIDE) y=(key + 23.0) text-anchor="end" { (worst) }
+                }
+            }
+        };
+        Drawing { title: self.title.clone(), height: key + 28.0, body, legend: Vec::new() }
+    }
+}

@@ -1,0 +1,96 @@
+//! A pattern's results, pair by pair.
+
+mod culprits;
+mod map;
+
+use std::collections::BTreeMap;
+
+use bench_core::case::{Case, Op};
+use bench_core::cluster::{Gap, Rank, Traffic};
+use bench_core::record::Run;
+use bench_core::{Side, Sides};
+
+use crate::cost::Unit;
+use crate::statistics::median;
+use crate::summary::side_by_side;
+
+/// The rank that the data leaves, and the one that it reaches.
+type Way = (Rank, Rank);
+
+/// What each pair of ranks did in one case.
+pub struct Pairs<'r> {
+    run: &'r Run,
+    case: &'r Case,
+    /// The median repeat's cost.
+    costs: BTreeMap<Way, f64>,
+    /// Why each of the others has none.
+    gaps: BTreeMap<Way, &'r Gap>,
+    /// Of all the pairs that run at the same time.
+    pub together_bytes_per_s: Option<f64>,
+}
+
+impl<'r> Pairs<'r> {
+    /// `None` unless there is a repeat.
+    pub fn of(run: &'r Run, case: &'r Case, repeats: &[&'r Traffic]) -> Option<Self> {
+        let way = |initiator, target| {
+            if case.op == Op::Get { (target, initiator) } else { (initiator, target) }
+        };
+        let (mut costs, mut gaps) = (BTreeMap::<Way, Vec<f64>>::new(), BTreeMap::new());
+        let mut together = Vec::new();
+        for traffic in repeats {
+            let pairs =
+                traffic.pairs.iter().filter(|pair| pair.operations > 0 && pair.elapsed_ns > 0);
+            for pair in pairs.clone() {
+                let time = pair.elapsed_ns as f64 / pair.operations as f64;
+                let cost = match Unit::of(case) {
+                    Unit::NsPerByte => time / case.size as f64,
+                    Unit::Ns => case
+                        .rate
+                        .and(pair.p50_ns)
+                        .map_or(time * side_by_side(case), |p50| p50 as f64),
+                };
+                let Sides { initiator, target } = pair.ranks;
+                costs.entry(way(initiator, target)).or_default().push(cost);
+            }
+            for gap in &traffic.gaps {
+                gaps.extend(
+                    gap.pairs.iter().map(|&(initiator, target)| (way(initiator, target), gap)),
+                );
+            }
+            let bytes = pairs.map(|pair| pair.operations as f64).sum::<f64>() * case.size as f64;
+            together.extend((traffic.span_ns > 0).then(|| bytes * 1e9 / traffic.span_ns as f64));
+        }
+        // As for a row, one failed repeat takes a pair's figures away.
+        gaps.retain(|way, gap: &mut &Gap| gap.outcome.is_failure() || !costs.contains_key(way));
+        costs.retain(|way, _| !gaps.contains_key(way));
+        let costs = costs.into_iter().map(|(way, costs)| (way, median(costs))).collect();
+        let together_bytes_per_s = (!together.is_empty()).then(|| median(together));
+        (!repeats.is_empty()).then_some(Self { run, case, costs, gaps, together_bytes_per_s })
+    }
+
+    /// Whether each pair's figure is of both its directions.
+    fn is_two_way(&self) -> bool {
+        self.case.posts(Side::Target)
+    }
+
+    fn host(&self, rank: Rank) -> Option<&'r str> {
+        self.run.ranks.get(&rank)?.facts.get("hostname").map(String::as_str)
+    }
+
+    /// Such as `node2 (rank 2)`.
+    fn name(&self, rank: Rank) -> String {
+        self.host(rank).map_or(format!("rank {rank}"), |host| format!("{host} (rank {rank})"))
+    }
+
+    fn describe(&self, (from, to): Way) -> String {
+        let link = if self.is_two_way() { "and" } else { "to" };
+        format!("{} {link} {}", self.name(from), self.name(to))
+    }
+
+    fn show(&self, cost: f64) -> String {
+        Unit::of(self.case).show(cost)
+    }
+}
+
+#[cfg(test)]
+mod tests;

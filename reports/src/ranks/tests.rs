@@ -1,0 +1,105 @@
+use bench_core::case::Mode;
+use bench_core::cluster::PairFigures;
+use bench_core::host::Host;
+use bench_core::record::Outcome;
+
+use super::*;
+use crate::Summary;
+use crate::tests::{case, measured, page, rows, run};
+
+/// Of the pairs that are slow.
+type Choice = fn(Rank, Rank) -> bool;
+
+/// All pairs of 1000-byte puts at 1 GB/s, with this much noise, and slower by `factor`.
+fn cluster(ranks: Rank, per_host: Rank, noise: f64, factor: impl Fn(Rank, Rank) -> f64) -> Run {
+    let case = Case { op: Op::Put, mode: Mode::Bandwidth, ..case(1000) };
+    let mut random = fastrand::Rng::with_seed(1);
+    let ways = (0..ranks).flat_map(|from| (0..ranks).map(move |to| (from, to)));
+    let pair = |(initiator, target)| PairFigures {
+        ranks: Sides { initiator, target },
+        operations: 1000,
+        elapsed_ns: (1e6 * factor(initiator, target) * noise.powf(random.f64())) as u64,
+        ..Default::default()
+    };
+    let pairs: Vec<_> = ways.filter(|(from, to)| from != to).map(pair).collect();
+    let mut trial = measured(&case, 1000, 10);
+    trial.traffic =
+        Some(Traffic { span_ns: 250_000 * pairs.len() as u64, pairs, ..Default::default() });
+    let mut run = run(&[&case], vec![trial]);
+    let host = |rank| Host {
+        facts: [("hostname".into(), format!("node{}", rank / per_host))].into(),
+        ..Default::default()
+    };
+    run.ranks = (0..ranks).map(|rank| (rank, host(rank))).collect();
+    run
+}
+
+fn culprits(run: &Run) -> Vec<String> {
+    Summary::of(run).unwrap().rows.remove(0).culprits
+}
+
+fn slow_if(is_slow: Choice) -> impl Fn(Rank, Rank) -> f64 {
+    move |from, to| if is_slow(from, to) { 10.0 } else { 1.0 }
+}
+
+#[test]
+fn the_smallest_cause_that_explains_the_slow_pairs_is_named() {
+    let table: [(Rank, Rank, Choice, &str); 7] = [
+        (8, 1, |from, to| (from, to) == (2, 5), "slow link: node2 (rank 2) to node5 (rank 5)"),
+        (8, 1, |from, _| from == 3, "slow host: node3, sending, in 7 pairs"),
+        (8, 2, |_, to| to / 2 == 1, "slow host: node1, receiving, in 12 pairs"),
+        (4, 1, |from, to| from == 3 || to == 3, "slow host: node3, in 6 pairs"),
+        (3, 1, |from, to| from == 0 || to == 0, "slow host: node0, in 4 pairs"),
+        (8, 8, |from, to| from == 6 || to == 6, "slow rank: node0 (rank 6), in 14 pairs"),
+        (
+            8,
+            2,
+            |from, to| (from / 2, to / 2) == (0, 3),
+            "slow link: node0 (rank 0) to node3 (rank 6), and 3 more pairs between them",
+        ),
+    ];
+    for (ranks, per_host, is_slow, named) in table {
+        let is_crossing =
+            |from: Rank, to: Rank| per_host == ranks || from / per_host != to / per_host;
+        let factor =
+            |from, to| if is_crossing(from, to) { slow_if(is_slow)(from, to) } else { 0.1 };
+        let found = culprits(&cluster(ranks, per_host, 1.0, factor));
+        assert_eq!(found, [format!("{named}: 100 MB/s, where others have 1.00 GB/s")]);
+    }
+}
+
+#[test]
+fn noise_names_nobody_and_hides_nobody() {
+    for ranks in [8, 16, 64] {
+        assert_eq!(culprits(&cluster(ranks, 1, 3.0, |_, _| 1.0)), [""; 0]);
+        let found = culprits(&cluster(ranks, 1, 3.0, slow_if(|from, to| (from, to) == (2, 5))));
+        assert!(found.len() == 1 && found[0].starts_with("slow link: node2 "), "{found:?}");
+    }
+}
+
+#[test]
+fn a_large_cluster_is_drawn_in_blocks_that_keep_their_worst() {
+    let run = cluster(256, 8, 1.0, slow_if(|from, to| (from, to) == (100, 201)));
+    let page = page(&run);
+    assert_eq!(
+        (page.matches("<rect class=\"mark\"").count(), page.matches("#662506").count()),
+        (1024, 2)
+    );
+    assert!(page.contains("<title>100 MB/s; node12 (rank 100) to node25 (rank 201); the worst"));
+    assert!(
+        crate::table(&Summary::of(&run).unwrap()).contains("\nslow link: node12 (rank 100) to")
+    );
+    assert_eq!(rows(&run)[0]["together_bytes_per_s"], "4000000000");
+}
+
+#[test]
+fn a_failed_get_keeps_its_map_and_the_datas_direction() {
+    let mut run = cluster(3, 1, 1.0, |_, _| 1.0);
+    run.header.plan[0].op = Op::Get;
+    let trial = &mut run.trials[0];
+    (trial.case, trial.outcome, trial.measurement) =
+        (run.header.plan[0].id(), Outcome::Failed, None);
+    let gap = Gap { outcome: Outcome::Failed, reason: "<cut>".into(), pairs: vec![(0, 2)] };
+    trial.traffic.as_mut().unwrap().gaps.push(gap);
+    assert!(page(&run).contains("<title>failed: &lt;cut&gt;; node2 (rank 2) to node0 (rank 0)<"));
+}

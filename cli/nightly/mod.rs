@@ -83,6 +83,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let mut launcher = Launcher::new(supervisor, &folder, header, patience)?;
     let before = Canaries::measure(&mut launcher)?;
     measure::run(launcher.fresh(), &mut journal)?;
+    launcher.mark_used();
     let after = Canaries::measure(&mut launcher)?;
 
     let summary = Summary::of(journal.run())?;

@@ -89,6 +89,16 @@ fn the_trend_marks_a_change_with_the_environments() {
 }
 
 #[test]
+fn a_slowdown_is_marked_though_no_night_before_it_was_calm() {
+    let mut machine = Machine::new(1, 1, false);
+    machine.load = 3.0;
+    machine.night(false);
+    (machine.load, machine.planted[0]) = (1.0, 100.0);
+    machine.night(false);
+    assert!(machine.history.reports().unwrap()[0].contains("1 case changed"));
+}
+
+#[test]
 fn unfinished_and_damaged_nights_cost_no_other() {
     let (home, mut machine) = (tempfile::tempdir().unwrap(), Machine::new(1, 2, false));
     let store = Store::lock(home.path(), || panic!("nobody else has it")).unwrap();

@@ -49,8 +49,11 @@ pub fn page(history: &History, night: &Night) -> String {
     let trend = |(number, entry): (usize, _)| {
         let entry: &Entry = entry;
         let points = history.series.get(&entry.case).map_or(&[][..], |series| &series.points);
-        let telling = points.iter().filter(|p| is_calm[p.night] || p.verdict == Verdict::Worse);
-        let changes = changes::find(&telling.copied().collect::<Vec<_>>());
+        // The night before a confirmed slowdown stays too, so that there is a level to rise from.
+        let is_worse = |at: usize| points.get(at).is_some_and(|p| p.verdict == Verdict::Worse);
+        let tells = |&at: &usize| is_calm[points[at].night] || is_worse(at) || is_worse(at + 1);
+        let telling: Vec<Point> = (0..points.len()).filter(tells).map(|at| points[at]).collect();
+        let changes = changes::find(&telling);
         Trend { number, entry, points, changes }
     };
     let mut trends: Vec<Trend> = night.cases.iter().enumerate().map(trend).collect();

@@ -1,3 +1,199 @@
-//! `putget nightly`.
+//! `putget nightly`. How often it is right is shown by ci/benchmark-nightly and by simulation.
 
-crate::support::tests![];
+use std::fs;
+use std::process::Command;
+use std::time::Instant;
+
+use serde_json::Value;
+
+use crate::report::{read, then};
+use crate::support::{Output, assert_contains, putget, tests};
+
+tests![
+    a_confirmed_slowdown_fails_until_it_is_accepted[Program("xmllint"), TwoCores],
+    a_baseline_stack_confirms_on_the_first_night[TwoCores],
+    a_lost_case_or_a_missed_limit_fails,
+    the_history_survives_kills_and_two_jobs,
+    bad_input_to_nightly_is_refused_at_once,
+    ranks_share_one_night[Namespaces, Program("mpirun.mpich")],
+    the_systemd_example_is_valid[Program("systemd-analyze")],
+    the_batch_script_runs_under_slurm[Namespaces, Program("slurmd")],
+    the_workflow_example_is_valid[Program("actionlint")],
+];
+
+/// With such a threshold, no noise fails a night.
+const NIGHT: &str = "nightly --history history --threshold 2000% --transport shm --mode latency \
+                     --size 8 --duration 1ms --repeats 2";
+
+fn night_file(home: &Output, number: u32) -> std::path::PathBuf {
+    home.path(format!("history/nights/{number:06}/night.json"))
+}
+
+fn xpath(home: &Output, query: &str) -> String {
+    let mut xmllint = Command::new("xmllint");
+    let output =
+        xmllint.args(["--xpath", query]).arg(home.path("history/junit.xml")).output().unwrap();
+    String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+fn a_confirmed_slowdown_fails_until_it_is_accepted() {
+    let home = putget(NIGHT).exits(0);
+    assert_contains(&home.stdout, "night 1 passed: 1 new");
+    // The first night is made far faster than this machine can be.
+    let mut first: Value = serde_json::from_str(&read(night_file(&home, 1))).unwrap();
+    first["cases"][0]["cost"] = 0.001.into();
+    fs::write(night_file(&home, 1), first.to_string()).unwrap();
+
+    let mut second = then(&home, NIGHT);
+    second.command.env("UCX_TLS", "<tcp>");
+    let second = second.exits(1).stdout;
+    assert_contains(&second, "slower than the baseline's margin in 43 of 43 fresh launches");
+    assert_contains(&second, "changed: UCX_TLS: (none) to <tcp>");
+    assert_eq!(xpath(&home, "string(//testcase[failure]/@name)"), "shm put latency host:host 8B");
+    assert_contains(&read(home.path("history/summary.md")), "**night 2 failed: 1 worse**");
+    assert_contains(
+        &read(home.path("history/trend.html")),
+        "times slower; UCX_TLS: (none) to &lt;tcp&gt;",
+    );
+
+    assert_contains(
+        &then(&home, &format!("{NIGHT} --accept")).exits(0).stdout,
+        "starts a new baseline",
+    );
+    assert_contains(&then(&home, NIGHT).exits(0).stdout, "night 4 passed: 1 same");
+    assert_eq!(xpath(&home, "string(//testsuite/@failures)"), "0");
+}
+
+/// The fault delivers each transfer thousands of times later than it takes.
+fn a_baseline_stack_confirms_on_the_first_night() {
+    let flags =
+        "--transport faulty --option fault=delay --mode latency --size 8 --iterations 3 --warmup 0";
+    let night = putget(&format!(
+        "nightly --history history {flags} --repeats 1 --baseline-option fault=none"
+    ));
+    let output = night.output();
+    assert_contains(&output.stdout, "slower than the baseline stack in ");
+    assert_eq!(output.status, Some(1));
+}
+
+fn a_lost_case_or_a_missed_limit_fails() {
+    let home =
+        putget(NIGHT).with_file("gate.toml", "[[test]]\nexpect.min-bandwidth = '900TB/s'").exits(0);
+    let gated = then(&home, &format!("{NIGHT} gate.toml")).exits(1);
+    assert_contains(&gated.stdout, "is below min-bandwidth");
+
+    // As if the first night had measured a case that cannot run now.
+    let first = read(night_file(&home, 1)).replace("host:host 8B", "host:host 8B numa=1023:1023");
+    fs::write(night_file(&home, 1), first).unwrap();
+    assert_contains(
+        &then(&home, &format!("{NIGHT} --numa 0,1023")).exits(1).stdout,
+        ": 1 broken, 1 new",
+    );
+}
+
+fn the_history_survives_kills_and_two_jobs() {
+    const KILLS: u32 = 12;
+    let started = Instant::now();
+    let home = putget(NIGHT).exits(0);
+    let (whole, first) = (started.elapsed(), read(night_file(&home, 1)));
+    for moment in 1..=KILLS {
+        let mut job = then(&home, NIGHT);
+        let mut child = job.command.spawn().unwrap();
+        std::thread::sleep(whole * moment / KILLS);
+        child.kill().unwrap();
+        job.finish(child);
+        assert!(read(home.path("history/trend.html")).ends_with("</html>"));
+    }
+
+    let finished = || (1..=KILLS + 3).filter(|&number| night_file(&home, number).exists()).count();
+    let before = finished();
+    let jobs = [(); 2].map(|()| {
+        let mut job = then(&home, NIGHT);
+        (job.command.spawn().unwrap(), job)
+    });
+    for output in jobs.map(|(child, job)| job.finish(child)) {
+        assert!(
+            output.status == Some(0) && !output.stderr.contains("damaged"),
+            "{}",
+            output.stderr
+        );
+    }
+    assert_eq!((finished(), read(night_file(&home, 1))), (before + 2, first));
+    let page = read(home.path("history/trend.html"));
+    assert_contains(&page, &format!("The history has {} nights", before + 2));
+    then(&home, "report history --out again").exits(0);
+    assert!(read(home.path("again/trend.html")) == page);
+}
+
+fn bad_input_to_nightly_is_refused_at_once() {
+    for (flags, message) in [
+        ("--history run", "run holds a run"),
+        ("--history mine", "mine/summary.md is not putget's to replace"),
+        ("--history mine/summary.md", "making the history mine/summary.md"),
+        ("--history h --baseline-option libary=x", "did you mean `library`?"),
+        ("--history h --baseline-option library=old/libucp.so", "there is no file old/libucp.so"),
+        ("--history h --baseline-env PATH", "NAME=VALUE"),
+        ("--history h missing.toml", "missing.toml: cannot be read"),
+    ] {
+        let job = putget(&format!("nightly {flags}")).with_file("run/results.jsonl", "");
+        let refused = job.with_file("mine/summary.md", "mine").exits(2);
+        assert_contains(&refused.stderr, message);
+        assert!(!refused.path("h").exists() && read(refused.path("mine/summary.md")) == "mine");
+    }
+}
+
+fn ranks_share_one_night() {
+    let job = putget("");
+    let flags =
+        "--transport tcp --pattern ring --mode bandwidth --size 8 --iterations 200 --repeats 1";
+    let script =
+        format!("ip link set lo up && mpirun.mpich -n 3 \"$0\" nightly --history history {flags}");
+    let mut launcher = Command::new("unshare");
+    launcher.args(["--net", "sh", "-c", &script]).arg(job.command.get_program());
+    let output = launcher.current_dir(&job.folder).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let history = job.folder.path().join("history");
+    assert_contains(&read(history.join("summary.md")), "night 1 passed: 1 new");
+    assert_contains(&read(history.join("nights/000001/report.html")), "Rank by rank");
+    let night: Value =
+        serde_json::from_str(&read(history.join("nights/000001/night.json"))).unwrap();
+    assert!((0..3).all(|canary| night["canaries"][canary].is_f64()), "{night}");
+}
+
+#[track_caller]
+fn assert_silent(linter: &mut Command) {
+    let output = linter.output().unwrap();
+    assert!(
+        output.status.success() && output.stdout.is_empty() && output.stderr.is_empty(),
+        "{output:?}"
+    );
+}
+
+fn the_systemd_example_is_valid() {
+    let units = putget("");
+    let (folder, binary) = (units.folder.path(), units.command.get_program().to_str().unwrap());
+    let names = ["putget-nightly.service", "putget-nightly.timer"];
+    for name in names {
+        let unit = read(format!("ci/nightly/{name}")).replace("/usr/local/bin/putget", binary);
+        fs::write(folder.join(name), unit).unwrap();
+    }
+    assert_silent(
+        Command::new("systemd-analyze").arg("verify").args(names.map(|name| folder.join(name))),
+    );
+}
+
+fn the_batch_script_runs_under_slurm() {
+    let job = putget("").with_file("my.toml", "[[test]]\ntransport = 'tcp'\nsize = 8\nrepeats = 1");
+    let ci = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("ci");
+    let mut cluster = Command::new(ci.join("slurm-cluster"));
+    cluster.args(["sbatch", "--wait", "--output=log"]).arg(ci.join("nightly/nightly.sbatch"));
+    cluster.args(["my.toml", "history", "--iterations", "100"]);
+    let output =
+        cluster.env("PUTGET", job.command.get_program()).current_dir(&job.folder).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert_contains(&read(job.folder.path().join("log")), "night 1 passed: 2 new");
+}
+
+fn the_workflow_example_is_valid() {
+    assert_silent(Command::new("actionlint").arg("ci/nightly/github-workflow.yml"));
+}

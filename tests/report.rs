@@ -1,3 +1,115 @@
 //! `putget report`.
 
-crate::support::tests![];
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::support::{Output, Putget, assert_contains, putget, tests};
+
+tests![
+    a_run_writes_the_page_that_report_does,
+    the_page_filters_and_hovers_in_a_browser[Program("chromium")],
+    exports_are_files_of_their_formats[Program("xmllint")],
+    bad_input_to_report_loses_nothing,
+];
+
+/// A command in the folder of an earlier one.
+pub fn then(earlier: &Output, arguments: &str) -> Putget {
+    let mut next = putget(arguments);
+    next.command.current_dir(earlier.path(""));
+    next
+}
+
+pub fn read(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(path).unwrap()
+}
+
+/// With the stored example in the folder `example`.
+fn with_example(arguments: &str) -> Putget {
+    putget(arguments).with_file("example/results.jsonl", read("docs/example/results.jsonl"))
+}
+
+fn a_run_writes_the_page_that_report_does() {
+    let ran = putget(
+        "run --transport shm,tcp --op eager,rendezvous --size 8,64KiB --iterations 300 --repeats 2",
+    )
+    .exits(0);
+    then(&ran, "report out --out again").exits(0);
+    let page = read(ran.path("again/report.html"));
+    assert!(page == read(ran.path("out/report.html")));
+    assert_contains(&page, "eager against rendezvous");
+
+    // A run that was killed has only its record.
+    let rows = read(ran.path("out/results.csv"));
+    fs::remove_file(ran.path("out/results.csv")).unwrap();
+    then(&ran, "report out --out out").exits(0);
+    assert_eq!(read(ran.path("out/results.csv")), rows);
+}
+
+fn the_page_filters_and_hovers_in_a_browser() {
+    let made = with_example("report example --out out").exits(0);
+    let script = format!("<script>{}</script></body>", read("tests/data/drive_page.js"));
+    fs::write(
+        made.path("driven.html"),
+        read(made.path("out/report.html")).replace("</body>", &script),
+    )
+    .unwrap();
+    let mut browser = Command::new("chromium");
+    browser.args([
+        "--headless",
+        "--no-sandbox",
+        "--disable-gpu",
+        "--window-size=600,900",
+        "--dump-dom",
+    ]);
+    // The browser would otherwise call its maker.
+    browser.args(["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]);
+    browser.arg(format!("--user-data-dir={}", made.path("profile").display()));
+    browser.arg(format!("file://{}#transport=ucx", made.path("driven.html").display()));
+    let seen = String::from_utf8(browser.output().unwrap().stdout).unwrap();
+    let seen = seen.split_once("<body>").expect("the browser prints the page").1;
+    for wanted in [
+        "linked: 55 of 110 cases, 9 sections, 57 rows\n",
+        "all: 110 of 110 cases, 10 sections, 112 rows\n",
+        "chosen: 4 of 110 cases, 1 sections, 5 rows\n",
+        "address: #op=get&amp;search=CUDA%3ACUDA+2mib\n",
+        " in 3 repeats)\ncuda get latency cuda:cuda 2MiB\n",
+        "fetched: 0\noverflows: false",
+    ] {
+        assert_contains(seen, wanted);
+    }
+}
+
+fn exports_are_files_of_their_formats() {
+    let flags = "--transport shm --mode latency --size 8,64 --iterations 300 --env A=<&\"|>";
+    let ran = putget(&format!("run {flags} --env A=b")).exits(0);
+    then(&ran, "report out --by A --out more --export all").exits(0);
+    assert_contains(&read(ran.path("more/report.md")), r#"| 8B | env.A="\<\&\\"\|\>" |"#);
+    assert_eq!(read(ran.path("more/histograms.hlog")).matches("\nTag=shm_put_latency").count(), 12);
+
+    let chart = ran.path("more/plots/put-host-to-host-latency-against-size.svg");
+    let mut legend = Command::new("xmllint");
+    let legend = legend.args(["--xpath", "string(/)"]).arg(&chart).output().unwrap().stdout;
+    assert_contains(&String::from_utf8(legend).unwrap(), r#"shm env.A="<&\"|>", latency"#);
+    let picture = fs::read(chart.with_extension("png")).unwrap();
+    assert!(picture.starts_with(b"\x89PNG") && picture[16..20] == 1050u32.to_be_bytes());
+}
+
+fn bad_input_to_report_loses_nothing() {
+    for (arguments, message) in [
+        ("nowhere", "reading nowhere/results.jsonl"),
+        ("mine", "mine has no results.jsonl"),
+        ("mine/report.html", "`putget import` another tool's output"),
+        ("example --export pdf", "the choices are svg, png, md, hlog, all"),
+        ("example --out mine", "mine/report.html is not putget's to replace"),
+        ("example example --out example", "example holds a run"),
+        ("example example --by op", "name one folder"),
+    ] {
+        let refused = with_example(&format!("report {arguments}"))
+            .with_file("mine/report.html", "mine\n")
+            .exits(2);
+        assert_contains(&refused.stderr, message);
+        assert_eq!(read(refused.path("mine/report.html")), "mine\n");
+        assert!(!refused.path("putget-runs").exists());
+    }
+}

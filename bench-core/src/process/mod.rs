@@ -31,6 +31,8 @@ pub(crate) use agent::{Duty, ToParent};
 pub(crate) use agents::Origin;
 pub(crate) use channel::{Channel, is_foreign, is_hang_up, wait_readable};
 pub(crate) use child::{Child, allow_many_files, describe};
+#[cfg(test)]
+pub(crate) use messages::Meeting;
 pub use messages::Observation;
 pub(crate) use messages::{Launch, Order, Question, Share};
 pub(crate) use pulse::{Phase, Pulse};

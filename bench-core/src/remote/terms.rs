@@ -133,3 +133,76 @@ fn is_within_limits(case: &Case) -> bool {
         && case::THREADS.contains(&case.threads)
         && cpus.max().is_none_or(|&cpu| cpu < MAX_CPUS)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Error;
+    use crate::backend::{OptionSpec, Values};
+    use crate::case::{Mode, Op};
+    use crate::process::Meeting;
+
+    const fn text(name: &'static str) -> OptionSpec {
+        OptionSpec { name, help: "", values: Values::Text, per_side: true }
+    }
+
+    const REGISTRY: &[Descriptor] = &[Descriptor {
+        name: "net",
+        summary: "",
+        ops: &[Op::Put],
+        options: &[text("library"), text("device")],
+        default_memory: |_| "host",
+        by_default: true,
+        objection: |_| None,
+        open: |_| Err(Error::failed("nothing is loaded here")),
+    }];
+
+    fn settings(name: &str, value: &str) -> Settings {
+        [(name.into(), value.into())].into()
+    }
+
+    /// What the worker is started with, for a client that claims another launch than its case's.
+    fn imposed(terms: &Terms, change: impl Fn(&mut Case)) -> Result<Launch, String> {
+        let mut case = Box::new(Case::new("net", Op::Put, Mode::Latency, 8));
+        change(&mut case);
+        let (options, env) = (settings("library", "x.so"), settings("LD_PRELOAD", "x.so"));
+        let mut launch = Launch { transport: "net".into(), options, env };
+        let (meeting, manner) = (Meeting::Alone, Default::default());
+        let mut order = Order::Trial { case, nonce: 0, meeting, manner };
+        terms.impose(REGISTRY, Side::Target, &mut launch, &mut order).map(|()| launch)
+    }
+
+    #[test]
+    fn the_launch_comes_from_the_vetted_case_and_the_servers_own_settings() {
+        let launch = imposed(&Terms::default(), |_| {}).unwrap();
+        assert!(launch.options.is_empty() && launch.env.is_empty());
+
+        let own = settings("library", "/own.so");
+        let terms = Terms { options: [("net".into(), own.clone())].into(), ..Terms::default() };
+        let launch = imposed(&terms, |case| case.options.target = settings("library", "/x.so"));
+        assert_eq!(launch.unwrap().options, own);
+    }
+
+    #[test]
+    fn a_case_that_no_scenario_could_make_is_refused() {
+        let changes: [fn(&mut Case); 5] = [
+            |case| case.size = 0,
+            |case| case.threads = u32::MAX,
+            |case| case.window = 0,
+            |case| case.cpus.get_or_insert_default().target.push(MAX_CPUS),
+            |case| case.options.target = settings("plugin", "x"),
+        ];
+        assert!(changes.iter().all(|change| imposed(&Terms::default(), change).is_err()));
+    }
+
+    #[test]
+    fn a_server_for_anybody_takes_one_back_end_and_no_variable() {
+        let only = |name: &str| Terms { only: Some(name.into()), ..Terms::default() };
+        let tuned = |case: &mut Case| case.env.target = settings("UCX_TLS", "tcp");
+        assert_eq!(imposed(&Terms::default(), tuned).unwrap().env["UCX_TLS"], "tcp");
+        assert!(imposed(&only("net"), tuned).err().unwrap().contains("takes no variables"));
+        assert!(imposed(&only("other"), |_| {}).err().unwrap().contains("runs only other"));
+        let (mut launch, mut survey) = (Launch::default(), Order::Ask(Question::Machine));
+        assert!(only("net").impose(REGISTRY, Side::Target, &mut launch, &mut survey).is_err());
+    }
+}

@@ -129,3 +129,15 @@ impl Drop for Ipc {
         let _ = self.gpu.enter().and_then(|()| unsafe { call!(cuIpcCloseMemHandle(self.address)) });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_real_file_is_not_taken_for_a_buffer() {
+        let file = File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml")).unwrap();
+        let export = Export::File { process: std::process::id(), descriptor: file.as_raw_fd() };
+        assert!(open_export(&export).unwrap_err().to_string().ends_with("not one of putget's"));
+    }
+}

@@ -60,6 +60,9 @@ fn all_pairs_on_eight_hosts_names_the_throttled_link() {
     assert_eq!(output.record().ranks[&5].facts["hostname"], "node5");
     let slowest = pairs.iter().max_by_key(|pair| pair.elapsed_ns / pair.operations).unwrap();
     assert_eq!(ends(slowest), (2, 5));
+    let named = "slow link: node2 (rank 2) to node5 (rank 5)";
+    assert_contains(&output.stdout, named);
+    assert_contains(&std::fs::read_to_string(output.path("out/report.html")).unwrap(), named);
 }
 
 fn every_pattern_merges_its_ranks_histograms() {

@@ -33,8 +33,7 @@ pub fn all<'a>(bench: &'a Bench, nvbandwidth: &'a Path, ucx: Option<&Ucx>) -> Ve
 fn large<'a>(bench: &'a Bench, nvbandwidth: &'a Path) -> Contest<'a> {
     let host = Stack::default();
     let copies = "--mode bandwidth --memory pinned:cuda,cuda:pinned,cuda:cuda --size 512MiB --window 2 --duration 400ms";
-    let pieces =
-        "--mode bandwidth --memory pinned:cuda --size 64KiB --working-set 32x --duration 100ms";
+    let pieces = "--mode bandwidth --memory pinned:cuda --size 64KiB --window 128 --working-set 128x --duration 100ms";
     let runners = vec![
         bench.putget(&host, &puts(copies, &ENGINES)),
         bench.nvbandwidth(nvbandwidth, &TESTS),
@@ -48,7 +47,7 @@ fn large<'a>(bench: &'a Bench, nvbandwidth: &'a Path) -> Contest<'a> {
             Row::new(&ours, Unit::Bandwidth, &ours, peer, 0.99)
         }));
     }
-    let ours = "pinned:cuda 64KiB engine=auto";
+    let ours = "pinned:cuda 64KiB window=128 engine=auto";
     rows.push(Row::new(ours, Unit::Bandwidth, ours, DIRECTIONS[0].1, 0.9));
     Contest { name: "gpu nvbandwidth".into(), runners, rows }
 }
@@ -80,7 +79,7 @@ fn against_ucx<'a>(bench: &'a Bench, ucx: &Stack) -> Contest<'a> {
     let runners = vec![
         bench.putget(
             &host,
-            &puts(&format!("{mode} --size 4KiB,{TENSOR} --working-set 32x,256x"), &every),
+            &puts(&format!("{mode} --size 4KiB,{TENSOR} --working-set 256x"), &every),
         ),
         bench.ucx_perftest(ucx, TENSOR, "-t ucp_put_bw -m cuda"),
         bench.putget(
@@ -94,11 +93,10 @@ fn against_ucx<'a>(bench: &'a Bench, ucx: &Stack) -> Contest<'a> {
     ];
     let mut rows = Vec::new();
     // 256 tensors and their copies are six times an H100's L2 cache.
-    for (size, bytes, buffers, target) in [("4KiB", 4096, 32, 30.0), ("588KiB", TENSOR, 256, 10.0)]
-    {
+    for (size, bytes, target) in [("4KiB", 4096, 30.0), ("588KiB", TENSOR, 10.0)] {
         let peer = format!("ucp_put_bw {bytes}");
         rows.extend(every.iter().map(|engine| {
-            let ours = format!("{size} working-set={buffers}x engine={engine}");
+            let ours = format!("{size} working-set=256x engine={engine}");
             let row = Row::new(&format!("put {ours}"), Unit::Bandwidth, &ours, &peer, target);
             if *engine == "auto" { row } else { row.aside() }
         }));

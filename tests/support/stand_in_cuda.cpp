@@ -31,6 +31,7 @@
 #define __threadfence() __sync_synchronize()
 #define __threadfence_system() __sync_synchronize()
 #define __ldcv(address) (*(address))
+#define let_host_answer()
 #define PAUSE() sched_yield()
 #define ring_of(doorbell) Doorbell{LOAD(&doorbell->posted), LOAD(&doorbell->payload)}
 struct Index { unsigned x, y; };

@@ -25,7 +25,7 @@ pub struct Stream<Tag> {
     spare_events: Vec<CUevent>,
     unmarked: usize,
     jobs_per_event: usize,
-    /// With one job at a time, asking the stream itself saves the event.
+    /// With one job at a time, waiting for the stream itself saves the event.
     is_serial: bool,
     /// If the device's time is wanted: the event with which the stream last became busy.
     busy_since: Option<CUevent>,
@@ -56,7 +56,10 @@ impl<Tag> Stream<Tag> {
             spare_events: Vec::with_capacity(depth + 1),
             unmarked: 0,
             jobs_per_event: case.window.div_ceil(EVENTS_PER_WINDOW) as usize,
-            is_serial: case.window == 1 && !is_timed && !case.op.is_message(),
+            is_serial: case.window == 1
+                && !is_timed
+                && !case.op.is_message()
+                && case.rate.is_none(),
             busy_since: None,
             busy_ns: 0.0,
         };
@@ -140,7 +143,9 @@ impl<Tag> Stream<Tag> {
         let mut count = 0;
         if self.unmarked > 0 && !self.is_serial {
             self.mark()?;
-        } else if self.unmarked > 0 && self.has_finished()? {
+        } else if self.unmarked > 0 {
+            // SAFETY: the stream is live.
+            unsafe { call!(cuStreamSynchronize(self.stream)) }?;
             count = std::mem::take(&mut self.unmarked);
         }
         while let Some(&(event, jobs)) = self.marks.front() {

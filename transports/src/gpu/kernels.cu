@@ -124,6 +124,13 @@ static __device__ Doorbell ring_of(Doorbell *doorbell) {
     return seen;
 }
 
+// A read of the doorbell sent right behind a completion would reach the host just before its next
+// post, and the following read only a whole trip across PCIe later.
+static __device__ void let_host_answer() {
+    const long long CYCLES = 800;
+    for (long long start = clock64(); clock64() - start < CYCLES;) {}
+}
+
 #define PAUSE()
 #endif
 
@@ -203,5 +210,6 @@ extern "C" __global__ void __launch_bounds__(512, 2) resident(Orders orders) {
         if (chunks == 1 || atomicInc(&orders.chunks_done[slot], chunks - 1) == chunks - 1) {
             LOAD(&orders.done[slot]) = message + 1;
         }
+        if (gridDim.x == 1) let_host_answer();
     }
 }

@@ -27,7 +27,10 @@ const START_WAIT: Duration = Duration::from_millis(100);
 const POLLS_PER_QUERY: u32 = 1 << 16;
 /// Each thread of a full block has four words of 16 bytes on their way.
 const MOST_THREADS: usize = 512;
-const CHUNK: usize = MOST_THREADS * 4 * 16;
+const LEAST_CHUNK: usize = MOST_THREADS * 4 * 16;
+/// A block waits for its stores after each chunk, so chunks grow while each block still gets many.
+const LARGEST_CHUNK: usize = 512 << 10;
+const CHUNKS_PER_BLOCK: usize = 8;
 const BLOCKS_PER_MULTIPROCESSOR: usize = 2;
 
 const STOP: u64 = 1 << 63;
@@ -91,7 +94,9 @@ impl Resident {
         let kernels = case.threads as usize
             * if case.in_one_process() && case.posts(bench_core::Side::Target) { 2 } else { 1 };
         let room = (BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors() / kernels).max(1);
-        let chunks = case.window as usize * rows.len.div_ceil(CHUNK);
+        let share = case.window as usize * rows.len / (room * CHUNKS_PER_BLOCK);
+        let chunk = (share / LEAST_CHUNK * LEAST_CHUNK).clamp(LEAST_CHUNK, LARGEST_CHUNK);
+        let chunks = case.window as usize * rows.len.div_ceil(chunk);
         let blocks = if chunks == 1 { 1 } else { room.min(chunks + 1) };
         // Reading the source would take a second trip across PCIe.
         let is_inline = chunks == 1
@@ -109,7 +114,7 @@ impl Resident {
                 len: rows.len,
                 stride: rows.stride,
                 rows: rows.count,
-                chunk: CHUNK,
+                chunk,
                 first: 0,
                 is_inline: is_inline.into(),
                 is_local: task.is_local.into(),

@@ -25,7 +25,7 @@ const FAILED: u8 = 1;
 /// Bad usage or input, as clap also exits with.
 const BAD_INPUT: u8 = 2;
 
-/// Measures and verifies transfers between processes and GPUs.
+/// Measures and verifies transfers between processes, hosts and GPUs.
 #[derive(Parser)]
 #[command(
     name = "putget",
@@ -37,6 +37,11 @@ Examples:
   putget run tensor --out results             a built-in scenario
   putget run --transport ucx --size 8..4MiB   cases from flags
   putget plan my.toml                         check a scenario, and list its cases
+  putget doctor                               why a transfer fails or crawls
+  putget compare before after                 what became slower
+
+ucx_perftest and ib_{write,read,send,atomic}_{bw,lat} are commands too, with those tools' flags:
+  putget ucx_perftest node2 -t tag_bw         -h lists the flags; a link of that name also works
 
 Exit status: 0, all well; 1, a case failed, an expectation was missed or nothing could be measured; \
 2, bad usage or input."

@@ -7,7 +7,6 @@ use std::sync::LazyLock;
 use bench_core::host;
 
 #[derive(Clone, Copy)]
-#[allow(dead_code)]
 pub enum Need {
     /// UCX 1.13 with its headers, under the prefix in `PUTGET_TEST_UCX_OLD`.
     UcxOld,

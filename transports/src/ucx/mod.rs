@@ -23,6 +23,7 @@ use bench_core::host::Facts;
 use bench_core::memory::{Kind, Memory, Pair};
 use bench_core::{Connection, Error, Peer, Result};
 
+use crate::gpu::Gpu;
 use crate::memory::{self, HostBuffer, Sharing};
 use context::{Context, Library, Needs, Registration};
 use request::End;
@@ -82,6 +83,11 @@ impl Ucx {
     }
 
     fn allocate_plain(&mut self, case: &Case, request: Request) -> Result<Buffer> {
+        // UCX stages through the GPU even on the side that has only host memory, and many times
+        // slower if CUDA has no context there. An earlier case must not decide that.
+        for memory in case.memory.both().into_iter().filter(|memory| memory.on_device()) {
+            let _ = Gpu::get(memory.device);
+        }
         let context = self.context(case)?;
         context.check_support(request.memory)?;
         if !library_allocates(case, request.memory) {

@@ -43,8 +43,8 @@ Examples:
 ucx_perftest and ib_{write,read,send,atomic}_{bw,lat} are commands too, with those tools' flags:
   putget ucx_perftest node2 -t tag_bw         -h lists the flags; a link of that name also works
 
-Exit status: 0, all well; 1, a case failed, an expectation was missed or nothing could be measured; \
-2, bad usage or input."
+Exit status: 0, all well; 1, a case failed, an expectation or a gate was missed, or nothing could be \
+measured; 2, bad usage or input."
 )]
 enum Command {
     Run(run::Arguments),

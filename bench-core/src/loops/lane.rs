@@ -160,6 +160,7 @@ impl<L: Link> Lane<L> {
     #[inline(always)]
     fn turn(&mut self, watch: &mut Watch) -> Result<()> {
         self.link.poll(|token| self.ledger.close(token))?;
+        self.ledger.latest = UNTIMED;
         if self.serves {
             self.serve()?;
         }
@@ -296,7 +297,11 @@ impl<L: Link> Lane<L> {
         if !self.meter.sample_due() {
             return Ok(UNTIMED);
         }
-        let now = watch.clock.now();
+        // One reading ends an operation's time and starts the next's, which so includes recording.
+        let now = match std::mem::replace(&mut self.ledger.latest, UNTIMED) {
+            latest if latest != UNTIMED && self.meter.times_all() => latest,
+            _ => watch.clock.now(),
+        };
         watch.at(now, self.progress())?;
         Ok(now)
     }
@@ -310,7 +315,8 @@ impl<L: Link> Lane<L> {
             if since != UNTIMED {
                 // Only the round trip is halved: time spent behind schedule counts in full.
                 let clock = &watch.clock;
-                let round_trip = clock.nanoseconds(sent, clock.now());
+                self.ledger.latest = clock.now();
+                let round_trip = clock.nanoseconds(sent, self.ledger.latest);
                 self.ledger.histogram.record(clock.nanoseconds(since, sent) + round_trip / 2);
             }
             self.drain(watch)?;
@@ -361,6 +367,7 @@ impl<L: Link> Lane<L> {
 
         let start = watch.clock.now();
         self.meter.begin(batch, &watch.clock, start);
+        self.ledger.latest = UNTIMED;
         match self.role {
             Role::Ping => self.ping(watch, batch.count)?,
             Role::Pong => self.pong(watch, batch.count)?,

@@ -22,6 +22,8 @@ pub struct Ledger {
     pub finished: u64,
     /// Set when the link reports a slot that was not in flight.
     pub surprised: bool,
+    /// The reading that ended the last sample, if nothing has waited since. Otherwise `UNTIMED`.
+    pub latest: Ticks,
     pub histogram: Histogram,
     pub clock: Clock,
 }
@@ -36,6 +38,7 @@ impl Ledger {
             received: 0,
             finished: 0,
             surprised: false,
+            latest: UNTIMED,
             histogram: Histogram::default(),
             clock: Clock::get(),
         }
@@ -77,7 +80,8 @@ impl Ledger {
     #[inline(always)]
     pub fn sample(&mut self, since: Ticks) {
         if since != UNTIMED {
-            self.histogram.record(self.clock.nanoseconds(since, self.clock.now()));
+            self.latest = self.clock.now();
+            self.histogram.record(self.clock.nanoseconds(since, self.latest));
         }
     }
 }

@@ -26,6 +26,11 @@ impl Meter {
         self.schedule.is_some()
     }
 
+    #[inline(always)]
+    pub fn times_all(&self) -> bool {
+        self.every == 1
+    }
+
     /// When an iteration should start. It does not depend on when earlier ones did.
     #[inline(always)]
     pub fn scheduled(&self, iteration: u64) -> Option<Ticks> {

@@ -19,6 +19,11 @@ pub const ENOUGH_WINDOWS: u64 = 4;
 const ENOUGH_SAMPLES: u64 = 100;
 /// How long a slow case may run to get enough operations, beyond its share of the time budget.
 const LONGEST_BUDGET_NS: f64 = 1e9;
+/// A trial on a budget ends early if this many batches agree to within this share, and there are
+/// enough samples for a 99.9th percentile.
+const STEADY_BATCHES: u32 = 4;
+const STEADY_SPREAD: f64 = 0.03;
+const STEADY_SAMPLES: u64 = 1000;
 /// Timing one operation costs about 40 ns. One sample in this long keeps that at 2%.
 const NS_PER_SAMPLE: f64 = 2000.0;
 
@@ -49,6 +54,8 @@ pub struct Stretch {
     least_batch: u64,
     done: Interval,
     ending: bool,
+    /// The batches' least and greatest speed and their number, if it may end once they agree.
+    steadiness: Option<(f64, f64, u32)>,
     /// A goal in iterations is given up after this long.
     limit_ns: Option<f64>,
 }
@@ -60,7 +67,14 @@ impl Stretch {
             Goal::Nanoseconds(time) => time == 0.0,
         };
         let least_batch = WINDOWS_PER_BATCH * u64::from(case.window);
-        Self { goal, least_batch, done: Interval::default(), ending, limit_ns: None }
+        Self {
+            goal,
+            least_batch,
+            done: Interval::default(),
+            steadiness: None,
+            ending,
+            limit_ns: None,
+        }
     }
 
     pub fn warmup(case: &Case) -> Self {
@@ -92,7 +106,13 @@ impl Stretch {
             }
         };
         if period.is_none() {
-            return Self::new(case, goal);
+            // The pairs of a pattern load each other, so none may leave early.
+            let may_stop =
+                matches!(case.effort.length, Length::Budget(_)) && case.pattern.is_none();
+            return Self {
+                steadiness: may_stop.then_some((f64::MAX, 0.0, 0)),
+                ..Self::new(case, goal)
+            };
         }
         // An open loop is one batch: a pause between two would forgive the queue that had built up.
         let count = match goal {
@@ -122,10 +142,19 @@ impl Stretch {
             Goal::Nanoseconds(total) => {
                 let share = fitting((total / BATCHES as f64).min(LONGEST_BATCH_NS));
                 let count = share.max(self.least_batch.min(fitting(total / 2.0)));
-                self.ending = self.done.elapsed_ns as f64 + count as f64 * speed >= total;
+                self.ending = self.done.elapsed_ns as f64 + count as f64 * speed >= total
+                    || self.is_steady(speed);
                 Some(count)
             }
         }
+    }
+
+    fn is_steady(&self, speed: f64) -> bool {
+        self.steadiness.is_some_and(|(least, most, batches)| {
+            batches >= STEADY_BATCHES
+                && most <= least * (1.0 + STEADY_SPREAD)
+                && self.done.operations >= STEADY_SAMPLES * sample_every(speed, u64::MAX)
+        })
     }
 
     /// Whether the batch that `next` just gave is the last.
@@ -137,7 +166,11 @@ impl Stretch {
     pub fn spent(&mut self, count: u64, elapsed_ns: u64) -> f64 {
         let batch = Interval { operations: count, elapsed_ns };
         self.done = sum(&[self.done, batch]);
-        batch.ns_per_operation()
+        let speed = batch.ns_per_operation();
+        self.steadiness = self
+            .steadiness
+            .map(|(least, most, batches)| (least.min(speed), most.max(speed), batches + 1));
+        speed
     }
 }
 
@@ -223,6 +256,21 @@ mod tests {
         case.effort.warmup_limit = Some(Duration::from_millis(100));
         let mut warmup = Stretch::warmup(&case);
         assert_eq!((warmup.next(1e7), warmup.next(1e7)), (Some(10), None));
+    }
+
+    #[test]
+    fn only_a_steady_trial_on_a_budget_ends_early() {
+        let time = Duration::from_millis(200);
+        assert_eq!(counts(&case(Length::Budget(time), 32), 100.0).len(), 5);
+        assert_eq!(counts(&case(Length::Duration(time), 32), 100.0).len(), 10);
+        assert_eq!(counts(&case(Length::Budget(time), 1), 1e6).len(), 10);
+
+        let (mut noisy, mut batches) = (Stretch::timed(&case(Length::Budget(time), 32), 100.0), 0);
+        while let Some(count) = noisy.next(100.0) {
+            batches += 1;
+            noisy.spent(count, count * (100 + batches % 2 * 5));
+        }
+        assert_eq!(batches, 10);
     }
 
     #[test]

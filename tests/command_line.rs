@@ -76,7 +76,9 @@ fn the_examples_in_the_help_have_plans() {
         help.lines().filter_map(|line| line.strip_prefix("  putget run")).collect();
     assert!(examples.len() > 3);
     for example in examples {
-        putget(&format!("plan {}", example.replace("--out results", ""))).exits(0);
+        let run_only = ["--out results", "--peer node2", "--token-file token"];
+        let flags = run_only.iter().fold(example.to_owned(), |flags, flag| flags.replace(flag, ""));
+        putget(&format!("plan {flags}")).exits(0);
     }
 }
 

@@ -121,10 +121,7 @@ pub fn tests() -> Vec<Test> {
     add("cuda", "stand_in", &[Need::Compiler], || format!("{GPU_PAIRS} {}", stand_in_cuda()));
     add("cuda", "stand_in_sm", &[Need::Compiler], || format!("{KERNEL_PAIRS} {}", stand_in_cuda()));
     add("cuda", "stand_in_engines", &[Need::Compiler], || {
-        format!(
-            "{ENGINES} --option engine=auto --op put,rendezvous --memory pinned:cuda {}",
-            stand_in_cuda()
-        )
+        format!("{ENGINES} --op put,rendezvous --memory pinned:cuda {}", stand_in_cuda())
     });
     add("cuda", "stand_in_both_schemes", &[Need::Compiler], || {
         format!("{BOTH_SCHEMES} --memory host:cuda,cuda:pinned {}", stand_in_cuda())

@@ -96,6 +96,8 @@ fn each_engine_is_named_with_what_a_call_carries() {
         assert_eq!(path(&flags), format!("cuda_ipc, {wanted}"));
     }
     assert_contains(&path("--memory host:cuda --option engine=auto"), "copy engine");
+    let auto = "--memory cuda --op put,get,send --working-set 7x --option engine=auto";
+    cuda(auto, 0).rows().iter().for_each(|row| row.assert("measured", ""));
     assert_contains(&cuda("--memory host:cuda --option engine=resident", 2).stderr, "pageable");
 }
 

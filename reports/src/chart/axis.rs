@@ -1,6 +1,9 @@
 //! Axes whose ticks are round in the unit that they show.
 
+use std::ops::Range;
+
 use bench_core::units;
+use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scale {
@@ -14,10 +17,11 @@ pub enum Scale {
     Night,
 }
 
+#[derive(Clone)]
 pub struct Axis {
     scale: Scale,
     ends: (f64, f64),
-    pub ticks: Vec<f64>,
+    ticks: Vec<f64>,
 }
 
 const MOST_TICKS: usize = 7;
@@ -77,7 +81,7 @@ impl Axis {
         MARGIN + share * (1.0 - 2.0 * MARGIN)
     }
 
-    pub fn label(&self, value: f64) -> String {
+    fn label(&self, value: f64) -> String {
         let short = |text: String| {
             let (number, unit) = text.split_once(' ').unwrap_or((&text, ""));
             format!("{} {unit}", number.parse::<f64>().unwrap_or_default())
@@ -94,6 +98,29 @@ impl Axis {
                 format!("{:.decimals$}%", 100.0 - 100.0 / value)
             }
         }
+    }
+}
+
+impl Ranged for Axis {
+    type FormatOption = NoDefaultFormatting;
+    type ValueType = f64;
+
+    fn map(&self, value: &f64, (start, end): (i32, i32)) -> i32 {
+        start + (self.share(*value) * f64::from(end - start)).round() as i32
+    }
+
+    fn key_points<Hint: KeyPointHint>(&self, _: Hint) -> Vec<f64> {
+        self.ticks.clone()
+    }
+
+    fn range(&self) -> Range<f64> {
+        self.ends.0..self.ends.1
+    }
+}
+
+impl ValueFormatter<f64> for Axis {
+    fn format_ext(&self, value: &f64) -> String {
+        self.label(*value)
     }
 }
 

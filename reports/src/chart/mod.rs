@@ -1,7 +1,7 @@
 //! Charts as SVG, inside a page or as files of their own.
 //!
-//! They are drawn here, not by a plotting crate, since each line and marker must carry its cases
-//! for the page's filters and its values for hovering.
+//! plotters draws the axes and the grid. It cannot attach data to a shape, so the lines and markers,
+//! which carry their cases for the page's filters and their values for hovering, are laid over that.
 
 mod axis;
 mod frame;

@@ -14,6 +14,7 @@ pub fn png(svg: &str) -> Result<Vec<u8>> {
     static FONTS: LazyLock<Arc<Database>> = LazyLock::new(|| {
         let mut fonts = Database::new();
         fonts.load_font_source(Source::Binary(Arc::new(dejavu::sans::regular())));
+        fonts.set_sans_serif_family("DejaVu Sans");
         fonts.into()
     });
     let options = usvg::Options { fontdb: FONTS.clone(), ..Default::default() };

@@ -2,7 +2,10 @@
 
 use std::fmt::Write;
 
-use maud::{Markup, html};
+use maud::{Markup, PreEscaped, html};
+use plotters::prelude::{
+    ChartBuilder, IntoDrawingArea, IntoFont, RGBColor, SVGBackend, TRANSPARENT,
+};
 
 use super::axis::Axis;
 use super::frame::{Drawing, WIDTH};
@@ -40,19 +43,31 @@ impl Area {
         path
     }
 
+    /// The axes with their labels, without the `svg` element around them.
     fn grid(&self) -> Markup {
-        let upright = self.x.ticks.iter().map(|&x| format!("M{} {TOP}V{BOTTOM}", self.x(x)));
-        let level = self.y.ticks.iter().map(|&y| format!("M{LEFT} {}H{RIGHT}", self.y(y)));
-        html! {
-            path d=(upright.chain(level).collect::<String>()) stroke="#e4e4e4" {}
-            path d=(format!("M{LEFT} {TOP}V{BOTTOM}H{RIGHT}")) stroke="#999" fill="none" {}
-            g text-anchor="middle" { @for &x in &self.x.ticks {
-                text x=(self.x(x)) y=(BOTTOM + 16.0) { (self.x.label(x)) }
-            } }
-            g text-anchor="end" { @for &y in &self.y.ticks {
-                text x=(LEFT - 5.0) y=(self.y(y).round() + 4.0) { (self.y.label(y)) }
-            } }
-        }
+        let mut svg = String::new();
+        self.draw_grid(&mut svg).expect("a string takes any drawing");
+        let inside = svg.split_once('>').and_then(|(_, rest)| rest.rsplit_once("</svg>"));
+        PreEscaped(inside.unwrap_or_default().0.replace('\n', ""))
+    }
+
+    fn draw_grid(&self, svg: &mut String) -> Result<(), Box<dyn std::error::Error>> {
+        let area = SVGBackend::with_string(svg, (WIDTH as u32, HEIGHT as u32)).into_drawing_area();
+        ChartBuilder::on(&area)
+            .margin_top(TOP)
+            .margin_right(WIDTH - RIGHT - 1.0)
+            .x_label_area_size(HEIGHT - BOTTOM - 1.0)
+            .y_label_area_size(LEFT)
+            .build_cartesian_2d(self.x.clone(), self.y.clone())?
+            .configure_mesh()
+            .max_light_lines(0)
+            .light_line_style(TRANSPARENT)
+            .bold_line_style(RGBColor(0xe4, 0xe4, 0xe4))
+            .axis_style(RGBColor(0x99, 0x99, 0x99))
+            .set_all_tick_mark_size(3)
+            .label_style(("sans-serif", 15).into_font().color(&RGBColor(0x44, 0x44, 0x44)))
+            .draw()?;
+        Ok(area.present()?)
     }
 
     fn rule(&self, rule: &Rule) -> Markup {

@@ -231,11 +231,8 @@ impl Bench {
                     .is_ok_and(|text| text.contains("://") && text.ends_with('\n'))
             };
             let printed = converse(server, is_ready, client)?;
-            if tool == "hg_rate" {
-                number(&printed, 0)
-            } else {
-                Ok(number(&printed, 1)? * 1e6 / size as f64)
-            }
+            // The column before the time is in RPCs or megabytes per second.
+            Ok(number(&printed, 1)? * if tool == "hg_rate" { 1.0 } else { 1e6 / size as f64 })
         })
     }
 

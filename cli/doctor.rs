@@ -4,9 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use bench_core::journal::Journal;
 use bench_core::memory::Memory;
-use bench_core::process::Supervisor;
 use bench_core::units::parse_duration;
 use bench_core::{Side, Sides};
 use doctor::{Exam, Snapshot, Wishes};
@@ -175,11 +173,6 @@ fn with_progress(
     });
     bar.finish_and_clear();
     Ok(result?)
-}
-
-/// Adds to a finished run why its cases failed or were slow.
-pub fn annotate(supervisor: &mut Supervisor, journal: &mut Journal) -> anyhow::Result<()> {
-    Ok(doctor::annotate(supervisor, journal)?)
 }
 
 fn diff(a: &Path, b: &Path) -> anyhow::Result<ExitCode> {

@@ -43,11 +43,11 @@ pub fn run(supervisor: &mut Supervisor, journal: &mut Journal) -> anyhow::Result
     });
     bar.finish_and_clear();
     ran?;
-    crate::doctor::annotate(supervisor, journal)
+    Ok(doctor::annotate(supervisor, journal)?)
 }
 
 /// It draws only on a terminal, and only between trials, so that it disturbs none.
-pub fn progress_bar(trials: u64) -> anyhow::Result<ProgressBar> {
+fn progress_bar(trials: u64) -> anyhow::Result<ProgressBar> {
     let style = ProgressStyle::with_template("{bar:24} {pos}/{len} trials, {elapsed}  {wide_msg}")?;
     Ok(ProgressBar::new(trials).with_style(style))
 }

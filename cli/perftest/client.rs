@@ -166,7 +166,7 @@ impl Client {
             self.verdict.fail("interrupted");
         } else {
             if let Some(journal) = &mut self.journal {
-                crate::doctor::annotate(&mut self.supervisor, journal)?;
+                doctor::annotate(&mut self.supervisor, journal)?;
             }
             self.tell(&None);
         }

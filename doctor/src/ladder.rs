@@ -127,7 +127,7 @@ pub fn with_variable(mut case: Case, name: &str, value: &str) -> Case {
 }
 
 pub fn stacks(wishes: &Wishes, machines: Sides<Machine>) -> Vec<Stack> {
-    let mut ladder = Ladder { wishes, machines, is_remote: wishes.is_remote, stacks: Vec::new() };
+    let mut ladder = Ladder { wishes, machines, stacks: Vec::new() };
     ladder.host();
     ladder.cuda();
     ladder.verbs();
@@ -141,7 +141,6 @@ pub fn stacks(wishes: &Wishes, machines: Sides<Machine>) -> Vec<Stack> {
 struct Ladder<'a> {
     wishes: &'a Wishes,
     machines: Sides<Machine<'a>>,
-    is_remote: bool,
     stacks: Vec<Stack>,
 }
 
@@ -211,14 +210,16 @@ impl Ladder<'_> {
     }
 
     fn host(&mut self) {
-        let name = if self.is_remote { "tcp" } else { "shm" };
+        let name = if self.wishes.is_remote { "tcp" } else { "shm" };
         if self.wishes.wants(name) {
             self.add_transfers(name, &self.wishes.case(name), &[Op::Put], &[HOST]);
         }
     }
 
     fn cuda(&mut self) {
-        let Some(base) = self.library(Layer::Cuda).filter(|_| !self.is_remote) else { return };
+        let Some(base) = self.library(Layer::Cuda).filter(|_| !self.wishes.is_remote) else {
+            return;
+        };
         self.add_transfers("cuda", &base, &[Op::Put], &self.kinds());
         // Each GPU writes to the next, which checks the data itself.
         let count = self.machines.initiator.things("cuda").count() as u16;
@@ -238,7 +239,7 @@ impl Ladder<'_> {
         let gpu = machine.get("cuda/0/pci").map(|address| machine.thing("pci", address));
         let nearest = gpu.and_then(|gpu| machine.nearest_port(gpu));
         if let Some((port, _)) =
-            nearest.filter(|_| !self.is_remote && base.option("device").is_none())
+            nearest.filter(|_| !self.wishes.is_remote && base.option("device").is_none())
         {
             base = with_option(base, "device", port.device());
         }
@@ -272,7 +273,7 @@ impl Ladder<'_> {
         self.add_transfers("ucx", &base, THREE_WAYS, &self.kinds());
         // Within a machine UCX prefers shared memory, and would leave the card untried.
         let machine = self.machines.initiator;
-        if self.has_rdma() && !self.is_remote && machine.get("env/UCX_TLS").is_none() {
+        if self.has_rdma() && !self.wishes.is_remote && machine.get("env/UCX_TLS").is_none() {
             let knows_gpu = machine.is("ucx/gpu-memory", "yes");
             let base =
                 with_variable(base, "UCX_TLS", if knows_gpu { "rc,cuda_copy" } else { "rc" });
@@ -283,7 +284,7 @@ impl Ladder<'_> {
     /// The user's choice of provider or protocol, or else those of `usual` that can be here.
     fn add_carriers(&mut self, base: &Case, option: &str, usual: &[&str], ops: &[Op]) {
         let is_here = |name: &&&str| match **name {
-            "shm" | "na+sm" | "ofi+shm" => !self.is_remote,
+            "shm" | "na+sm" | "ofi+shm" => !self.wishes.is_remote,
             "verbs" | "ofi+verbs" => self.has_rdma(),
             _ => true,
         };

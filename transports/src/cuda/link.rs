@@ -267,11 +267,11 @@ fn describe(case: &Case, route: Route, engine: Option<String>, direct: bool) -> 
     } else {
         "copy engine"
     });
-    let pageable = pair.has(Kind::Host) || pair.has(Kind::Huge);
     let notes = [
         (route == Route::Eager && both_on_device).then_some("eager, staged in GPU memory"),
         (route == Route::Eager && !both_on_device).then_some("eager, staged in pinned memory"),
-        (route != Route::Eager && pageable).then_some("pageable memory staged by the driver"),
+        (route != Route::Eager && route::has_pageable(case))
+            .then_some("pageable memory staged by the driver"),
         (!direct).then_some("staged through the host (no peer access)"),
     ];
     [across, engine].into_iter().chain(notes.into_iter().flatten()).collect::<Vec<_>>().join(", ")

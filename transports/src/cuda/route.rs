@@ -24,6 +24,10 @@ pub fn uses_kernel(case: &Case) -> bool {
     case.op.is_atomic() || case.option("engine") == Some("sm")
 }
 
+pub fn has_pageable(case: &Case) -> bool {
+    case.memory.has(Kind::Host) || case.memory.has(Kind::Huge)
+}
+
 pub fn is_device_timed(case: &Case) -> bool {
     case.option("timing") == Some("device")
 }
@@ -88,7 +92,6 @@ impl Route {
 
 pub fn objection(case: &Case) -> Option<String> {
     let (memory, route) = (case.memory, Route::of(case));
-    let pageable = memory.has(Kind::Host) || memory.has(Kind::Huge);
     let managed = route.mapped(case).is_some_and(|mapped| mapped.kind == Kind::CudaManaged);
     let engine = || engine::objection(case, case.option("engine")?);
     let message = match route {
@@ -104,7 +107,7 @@ pub fn objection(case: &Case) -> Option<String> {
         _ if case.op.is_atomic() && !memory.destination.on_device() => {
             "a GPU's atomics work on its own memory; use memory pinned:cuda or cuda:cuda"
         }
-        _ if pageable && uses_kernel(case) && route != Route::Eager => {
+        _ if has_pageable(case) && uses_kernel(case) && route != Route::Eager => {
             "a kernel cannot reach pageable memory; use memory pinned, or for copies engine=copy"
         }
         _ if managed && !case.in_one_process() => {

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use bench_core::memory::Kind;
 use bench_core::{ErrorKind, Result};
 
 use super::{Engine, Task, is_contended, objection};
+use crate::cuda::route::has_pageable;
 
 const TRY: Duration = Duration::from_millis(3);
 /// A later engine must be this much faster, so that noise does not change the path between repeats.
@@ -13,9 +13,8 @@ const MARGIN: f64 = 1.03;
 
 pub fn fastest(task: Task) -> Result<Engine> {
     let case = task.case;
-    let is_pageable = case.memory.has(Kind::Host) || case.memory.has(Kind::Huge);
     let is_fit = |name: &&str| match *name {
-        "sm" => !is_pageable,
+        "sm" => !has_pageable(case),
         "resident" if is_contended(case) => false,
         _ => objection(case, name).is_none(),
     };

@@ -11,7 +11,7 @@ mod resident;
 
 use bench_core::case::Case;
 use bench_core::layout::Rows;
-use bench_core::memory::{Kind, Pair};
+use bench_core::memory::Pair;
 use bench_core::{Result, Side};
 
 use super::route::Route;
@@ -50,13 +50,12 @@ pub enum Engine {
 
 /// Why no machine could run this case with this engine.
 pub fn objection(case: &Case, name: &str) -> Option<String> {
-    let is_pageable = case.memory.has(Kind::Host) || case.memory.has(Kind::Huge);
     Some(match name {
         "copy" | "sm" | "auto" => return None,
         _ if !Route::of(case).copies_rows(case) => {
             format!("engine {name} is for put, get, send and rendezvous; use engine=copy")
         }
-        _ if is_pageable => {
+        _ if route::has_pageable(case) => {
             format!("engine {name} cannot reach pageable memory; use memory pinned, or engine=copy")
         }
         "graph" if case.buffers() > graph::MOST_BUFFERS => {

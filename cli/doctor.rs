@@ -8,7 +8,6 @@ use bench_core::memory::Memory;
 use bench_core::units::parse_duration;
 use bench_core::{Side, Sides};
 use doctor::{Exam, Snapshot, Wishes};
-use indicatif::{ProgressBar, ProgressStyle};
 use transports::REGISTRY;
 
 use crate::run::peer::Peer;
@@ -156,8 +155,7 @@ fn with_progress(
     steps: &str,
     work: impl FnOnce(doctor::Progress) -> bench_core::Result<()>,
 ) -> anyhow::Result<()> {
-    let template = format!("{{bar:24}} {{pos}}/{{len}} {steps}, {{elapsed}}  {{wide_msg}}");
-    let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(&template)?);
+    let bar = output::progress_bar(steps)?;
     let result = work(&|doing, done, total| {
         // A log gets one line, so that the wait is explained there too.
         if bar.is_hidden() && bar.length().is_none() && steps == "remedies" {

@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use bench_core::journal;
 use bench_core::record::Run;
 use reports::{Report, Summary};
@@ -66,8 +65,7 @@ pub fn write_reports(summary: &Summary, folder: &Path) -> anyhow::Result<()> {
     for (name, bytes) in
         [(CSV, reports::csv(summary)?), (PAGE, Report::of(summary).html().into_bytes())]
     {
-        let path = folder.join(name);
-        fs::write(&path, bytes).with_context(|| format!("writing {}", path.display()))?;
+        reports::files::replace(&folder.join(name), &bytes)?;
     }
     output::note(format_args!(
         "Wrote {}, with {CSV} and {} beside it.",

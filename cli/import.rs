@@ -1,7 +1,6 @@
 //! `putget import`
 
 use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -9,8 +8,8 @@ use bench_core::case::{Mode, Op};
 use bench_core::journal::Journal;
 use bench_core::memory::{Memory, Pair};
 use bench_core::record::Record;
-use bench_core::text;
-use bench_core::units::{format_size, parse_size};
+use bench_core::units::parse_size;
+use bench_core::{room, text};
 use reports::import::{Hints, Import, import, parse_mode, parse_op};
 use scenarios::Plan;
 
@@ -18,6 +17,8 @@ use crate::folder::{self, bad_input};
 use crate::{BadInput, measure, output};
 
 const MOST_BYTES: u64 = 64 << 20;
+/// Parsed JSON takes at most this many times its text.
+const GROWTH: u64 = 40;
 
 /// Turn the output of ucx_perftest, perftest, nvbandwidth, OSU, fabtests or Mercury into a run
 #[derive(clap::Args)]
@@ -60,21 +61,14 @@ fn size(text: &str) -> Result<u64, String> {
 fn read(path: &Path) -> Result<(String, String), BadInput> {
     let is_input = path == Path::new("-");
     let name = if is_input { "stdin".into() } else { path.display().to_string() };
-    let mut bytes = Vec::new();
-    let mut take = |source: &mut dyn Read| source.take(MOST_BYTES + 1).read_to_end(&mut bytes);
-    let read = if is_input {
-        take(&mut std::io::stdin())
+    let bytes = if is_input {
+        text::bytes(Ok(std::io::stdin()), MOST_BYTES)
     } else {
-        File::open(path).and_then(|mut file| take(&mut file))
+        text::bytes(File::open(path), MOST_BYTES)
     };
-    if read.map_err(|error| BadInput(format!("{name}: cannot be read: {error}")))? as u64
-        > MOST_BYTES
-    {
-        return Err(BadInput(format!(
-            "{name}: over {}; is this the right file?",
-            format_size(MOST_BYTES)
-        )));
-    }
+    let bytes = bytes.map_err(|why| BadInput(format!("{name}: {why}")))?;
+    room::check(GROWTH * bytes.len() as u64)
+        .map_err(|why| BadInput(format!("reading {name} {why}")))?;
     // The tools print ASCII, so prose around it in another encoding loses nothing that counts.
     let lossy = |_| text::decode(String::from_utf8_lossy(&bytes).replace('\0', "").as_bytes());
     let text = text::decode(&bytes)

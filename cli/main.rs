@@ -3,10 +3,12 @@
 
 mod cases;
 mod compare;
+mod completions;
 mod doctor;
 mod folder;
 mod import;
 mod list;
+mod man;
 mod measure;
 mod nightly;
 mod output;
@@ -56,6 +58,8 @@ enum Command {
     Compare(compare::Arguments),
     Nightly(nightly::Arguments),
     Import(import::Arguments),
+    Completions(completions::Arguments),
+    Man(man::Arguments),
 }
 
 /// Marks an error as the user's to correct.
@@ -85,9 +89,11 @@ fn main() -> ExitCode {
         Command::Compare(arguments) => compare::main(arguments),
         Command::Nightly(arguments) => nightly::main(arguments),
         Command::Import(arguments) => import::main(arguments),
+        Command::Completions(arguments) => completions::main(arguments),
+        Command::Man(arguments) => man::main(arguments),
     });
     result.unwrap_or_else(|error| {
-        output::note(format_args!("putget: error: {error:#}"));
+        output::error(&error);
         let is_bad_input = error.is::<BadInput>() || error.is::<scenarios::Mistake>();
         ExitCode::from(if is_bad_input { BAD_INPUT } else { FAILED })
     })

@@ -6,10 +6,11 @@ use std::sync::atomic::AtomicBool;
 use bench_core::journal::Journal;
 use bench_core::process::{Event, Supervisor, run_plan};
 use bench_core::record::{FORMAT, Header};
-use indicatif::{ProgressBar, ProgressStyle};
 use scenarios::Plan;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use transports::REGISTRY;
+
+use crate::output;
 
 /// In RFC 3339.
 pub fn now() -> String {
@@ -36,7 +37,8 @@ pub fn interruption() -> anyhow::Result<Arc<AtomicBool>> {
 /// Runs the journal's plan, and then notes why cases failed or were slow.
 pub fn run(supervisor: &mut Supervisor, journal: &mut Journal) -> anyhow::Result<()> {
     let plan = &journal.run().header.plan;
-    let bar = progress_bar(plan.iter().map(|case| u64::from(case.effort.repeats)).sum())?;
+    let bar = output::progress_bar("trials")?;
+    bar.set_length(plan.iter().map(|case| u64::from(case.effort.repeats)).sum());
     let ran = run_plan(supervisor, REGISTRY, journal, |event| match event {
         Event::Starting(case) => bar.set_message(case.id()),
         Event::Settled(trials) => bar.inc(trials.into()),
@@ -44,10 +46,4 @@ pub fn run(supervisor: &mut Supervisor, journal: &mut Journal) -> anyhow::Result
     bar.finish_and_clear();
     ran?;
     Ok(doctor::annotate(supervisor, journal)?)
-}
-
-/// It draws only on a terminal, and only between trials, so that it disturbs none.
-fn progress_bar(trials: u64) -> anyhow::Result<ProgressBar> {
-    let style = ProgressStyle::with_template("{bar:24} {pos}/{len} trials, {elapsed}  {wide_msg}")?;
-    Ok(ProgressBar::new(trials).with_style(style))
 }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::Context;
+use indicatif::{ProgressBar, ProgressStyle};
 
 /// A reader that has had enough, such as `head`, is no error.
 pub fn print(text: impl Display) -> anyhow::Result<()> {
@@ -15,4 +16,22 @@ pub fn print(text: impl Display) -> anyhow::Result<()> {
 
 pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// It draws only on a terminal, and only when it is told of a step, so that it disturbs no trial.
+pub fn progress_bar(steps: &str) -> anyhow::Result<ProgressBar> {
+    let template = format!("{{bar:24}} {{pos}}/{{len}} {steps}, {{elapsed}}  {{wide_msg}}");
+    Ok(ProgressBar::no_length().with_style(ProgressStyle::with_template(&template)?))
+}
+
+/// An error may quote the user's file, which can be of any length and hold anything.
+pub fn error(error: &anyhow::Error) {
+    const KEPT: usize = 500;
+    for line in format!("putget: error: {error:#}").lines() {
+        let mut letters: Vec<char> = bench_core::text::plain(line).chars().collect();
+        if letters.len() > 3 * KEPT {
+            letters.splice(KEPT..letters.len() - KEPT, " ... ".chars());
+        }
+        note(String::from_iter(letters));
+    }
 }

@@ -1,6 +1,7 @@
 //! A case: one point to measure, with everything that decides its result.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -81,6 +82,9 @@ pub struct Effort {
     /// A warm-up by count ends early when it has taken this long.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warmup_limit: Option<Duration>,
+    /// One in this many operations is timed by itself. By default that follows the speed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sample_every: Option<NonZeroU32>,
     pub repeats: u32,
     /// How long both sides may make no progress.
     pub timeout: Duration,
@@ -93,6 +97,7 @@ impl Default for Effort {
             length,
             warmup: None,
             warmup_limit: None,
+            sample_every: None,
             repeats: 3,
             timeout: Duration::from_secs(10),
         }
@@ -238,7 +243,8 @@ impl Case {
     pub fn buffers(&self) -> u64 {
         match self.working_set {
             WorkingSet::Buffers(count) => count,
-            WorkingSet::Bytes(bytes) => bytes.div_ceil(self.size).max(1),
+            // An imported case may have a size of 0.
+            WorkingSet::Bytes(bytes) => bytes.div_ceil(self.size.max(1)).max(1),
         }
     }
 }

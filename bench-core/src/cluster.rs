@@ -12,7 +12,7 @@ use crate::record::Outcome;
 /// A process that the launcher started, by its number.
 pub type Rank = u32;
 
-pub const MOST_RANKS: u32 = 4096;
+pub(crate) const MOST_RANKS: u32 = 4096;
 /// Each partner of an incast or a fan-out takes a worker on rank 0. More than this take turns.
 pub(crate) const MOST_PARTNERS: usize = 256;
 
@@ -156,7 +156,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 64, ..crate::seeded() })]
+        #![proptest_config(ProptestConfig::with_cases(64))]
 
         #[test]
         fn all_pairs_meet_once_each_way_and_never_share_a_rank(ranks in 2..40u32) {

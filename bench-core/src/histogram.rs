@@ -1,15 +1,22 @@
 //! HDR histograms of nanoseconds, and their stored form.
 
+use std::io::Read;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use flate2::read::ZlibDecoder;
 use hdrhistogram::serialization::{Deserializer, Serializer, V2DeflateSerializer};
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Result};
+use crate::{Context, Error, Result};
 
 /// An hour. Longer times are recorded as this.
 const LONGEST_NS: u64 = 3_600_000_000_000;
 const SIGNIFICANT_DIGITS: u8 = 3;
+/// Encoded with the largest count in every bucket, one takes 305 kB.
+const MOST_BYTES: u64 = 512 << 10;
+/// A century at a thousand million a second. Sums of such counts stay clear of overflow.
+const MOST_SAMPLES: u64 = 1 << 61;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Histogram(hdrhistogram::Histogram<u64>);
@@ -29,7 +36,8 @@ impl Histogram {
     /// Never allocates. A time too short for the clock counts as 1 ns.
     #[inline]
     pub fn record(&mut self, nanoseconds: u64) {
-        self.0.saturating_record(nanoseconds.max(1));
+        // Within the bounds it cannot fail.
+        let _ = self.0.record(nanoseconds.clamp(1, LONGEST_NS));
     }
 
     /// Also touches every page, so that recording causes no page fault.
@@ -38,6 +46,9 @@ impl Histogram {
     }
 
     pub fn merge(&mut self, other: &Self) -> Result<()> {
+        if self.samples().saturating_add(other.samples()) > MOST_SAMPLES {
+            return Err(Error::failed("merging histograms: they have impossibly many samples"));
+        }
         self.0.add(&other.0).context("merging histograms")
     }
 
@@ -77,10 +88,35 @@ impl Encoded {
     }
 
     pub fn decode(&self) -> Result<Histogram> {
-        let bytes = STANDARD.decode(&self.0).context("decoding a histogram")?;
+        let bytes = inflate(&STANDARD.decode(&self.0).context(DECODING)?)?;
         let histogram = Deserializer::new().deserialize(&mut bytes.as_slice());
-        histogram.map(Histogram).context("decoding a histogram")
+        let histogram = histogram.map(Histogram).context(DECODING)?;
+        if histogram.samples() > MOST_SAMPLES {
+            return Err("it has impossibly many samples").context(DECODING);
+        }
+        Ok(histogram)
     }
+}
+
+const DECODING: &str = "decoding a histogram";
+
+/// The uncompressed encoding. The decoder allocates whatever a header asks for, so that is checked.
+fn inflate(compressed: &[u8]) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let stream = ZlibDecoder::new(compressed.get(8..).unwrap_or_default());
+    stream.take(MOST_BYTES).read_to_end(&mut bytes).context(DECODING)?;
+    let length = (bytes.len() as u32).wrapping_sub(40);
+    let header = [
+        &0x1c84_9313_u32.to_be_bytes()[..],
+        &length.to_be_bytes(),
+        &u64::from(SIGNIFICANT_DIGITS).to_be_bytes(),
+        &1_u64.to_be_bytes(),
+        &LONGEST_NS.to_be_bytes(),
+    ];
+    if !bytes.starts_with(&header.concat()) {
+        return Err("it is cut short, or has another range than putget's").context(DECODING);
+    }
+    Ok(bytes)
 }
 
 #[cfg(test)]
@@ -105,8 +141,23 @@ mod tests {
         assert_eq!((of([]).min(), of([]).max(), of([7]).percentile(50.0)), (None, None, None));
     }
 
+    #[test]
+    fn the_fullest_decodes_and_a_larger_one_is_refused() {
+        let mut full = Histogram::default();
+        let mut value = 1;
+        while value < LONGEST_NS {
+            full.0.record_n(value, 1 << 45).unwrap();
+            value = full.0.next_non_equivalent(value);
+        }
+        assert_eq!(full.encode().decode().unwrap(), full);
+        assert!(full.clone().merge(&full).unwrap_err().to_string().contains("impossibly many"));
+
+        let wide = Histogram(hdrhistogram::Histogram::new_with_max(1 << 62, 5).unwrap());
+        assert!(wide.encode().decode().unwrap_err().to_string().contains("another range"));
+    }
+
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 32, ..crate::seeded() })]
+        #![proptest_config(ProptestConfig::with_cases(32))]
 
         #[test]
         fn stored_parts_merge_to_the_whole(

@@ -129,7 +129,7 @@ pub fn parse_cpus(text: &str) -> Result<Vec<usize>, String> {
 }
 
 /// Writes the kernel's notation.
-pub fn format_cpus(cpus: &[usize]) -> String {
+pub(crate) fn format_cpus(cpus: &[usize]) -> String {
     let ranges = cpus.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
@@ -150,8 +150,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn a_printed_cpu_list_reads_back(cpus in proptest::collection::vec(0..12usize, 1..9)) {
             prop_assert_eq!(parse_cpus(&format_cpus(&cpus)), Ok(cpus));

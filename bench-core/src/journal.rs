@@ -1,6 +1,6 @@
 //! results.jsonl: one record a line, appended as each trial ends.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -42,8 +42,7 @@ impl Journal {
 /// out.
 pub fn read(path: &Path) -> Result<Run> {
     let path = if path.is_file() { path.into() } else { path.join(FILE_NAME) };
-    let reading = format!("reading {}", path.display());
-    parse(&fs::read(&path).context(&reading)?).context(&reading)
+    parse(&text::stored(&path)?).context(&format!("reading {}", path.display()))
 }
 
 fn parse(bytes: &[u8]) -> Result<Run> {
@@ -100,7 +99,7 @@ mod tests {
         }
         assert!(Journal::create(folder.path(), header()).is_err());
         assert_eq!(&read(folder.path()).unwrap(), journal.run());
-        (journal.run, fs::read(journal.path).unwrap())
+        (journal.run, std::fs::read(journal.path).unwrap())
     }
 
     #[test]

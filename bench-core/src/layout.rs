@@ -68,8 +68,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn pieces_cover_each_byte_once(len in 1..50usize, count in 0..9usize, limit in 1..120usize) {
             let rows = Rows { start: 3, len, stride: 64, count };

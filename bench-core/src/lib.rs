@@ -28,6 +28,7 @@ pub mod pattern;
 pub mod process;
 pub mod record;
 pub mod remote;
+pub mod room;
 mod side;
 pub mod text;
 mod trial;
@@ -44,11 +45,4 @@ fn random() -> Result<u64> {
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
         .context("drawing a random number")?;
     Ok(u64::from_le_bytes(bytes))
-}
-
-/// The settings of every property test: a fixed seed, so that a failure in CI repeats.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }

@@ -38,7 +38,7 @@ pub(crate) fn mix(seed: u64, index: u64) -> u64 {
 
 impl Pattern {
     /// What a destination holds before the transfer: the complement of every expected byte.
-    pub fn poison(self) -> Self {
+    pub(crate) fn poison(self) -> Self {
         Self { round: !self.round, ..self }
     }
 
@@ -87,8 +87,6 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn one_flipped_bit_is_found(seed: u64, offset in 0..99usize, len in 1..2000usize, at: usize) {
             let pattern = Pattern { seed, round: 1 };

@@ -1,20 +1,46 @@
-//! Reading a text file as people save it: UTF-8 or UTF-16, with any line ends.
+//! Reading a text file as people save it, and showing text that others wrote.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use crate::units::format_size;
+use crate::{Context, room};
+
+/// What libraries and peers say must not steer a terminal, and XML cannot hold it at all.
+pub fn plain(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), " ")
+}
+
+/// All of a source, unless it is longer. The error is to follow its name.
+pub fn bytes(source: std::io::Result<impl Read>, most: u64) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    let read = source.and_then(|source| source.take(most + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| format!("cannot be read: {error}"))? as u64 > most {
+        let most = format_size(most);
+        return Err(format!("such a file is at most {most}; is this the right file?"));
+    }
+    Ok(bytes)
+}
 
 /// A file's text, as [`decode`] gives it. The error is to follow the file's name.
 pub fn read(path: &Path, most_bytes: u64) -> Result<String, String> {
+    decode(&bytes(File::open(path), most_bytes)?)
+}
+
+/// The bytes of a file that putget wrote. It may have any size for which there is memory.
+pub fn stored(path: &Path) -> crate::Result<Vec<u8>> {
+    /// Its text and its records take at most this many times its size.
+    const GROWTH: u64 = 8;
+    let reading = format!("reading {}", path.display());
+    let file = File::open(path).context(&reading)?;
+    let len = file.metadata().context(&reading)?.len();
+    room::check(len.saturating_mul(GROWTH))
+        .map_err(|why| format!("that {why}"))
+        .context(&reading)?;
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(most_bytes + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| format!("cannot be read: {error}"))? as u64 > most_bytes {
-        let most = format_size(most_bytes);
-        return Err(format!("such a file is at most {most}; is this the right file?"));
-    }
-    decode(&bytes)
+    file.take(len).read_to_end(&mut bytes).context(&reading)?;
+    Ok(bytes)
 }
 
 /// The text without a byte order mark, and with `\n` for every line end.

@@ -228,8 +228,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn a_printed_size_reads_back(count in 0u64..1 << 24, shift in 0u32..40) {
             prop_assert_eq!(parse_size(&format_size(count << shift)), Ok(count << shift));

@@ -10,7 +10,7 @@ use crate::{FAILED, output};
 
 /// It may hold another host's text, which is not to steer the terminal.
 fn note(kind: &str, text: impl Display) {
-    let text = text.to_string().replace(char::is_control, " ");
+    let text = bench_core::text::plain(&text.to_string());
     output::note(format_args!("putget: {kind}: {text}"));
 }
 

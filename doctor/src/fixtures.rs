@@ -84,9 +84,3 @@ pub fn scene(changes: &str) -> Snapshot {
     let is_remote = machines.len() > 1;
     Snapshot::of(machines, &attempts, is_remote)
 }
-
-/// The settings of every property test: a fixed seed, so that a failure in CI repeats.
-pub fn seeded() -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
-}

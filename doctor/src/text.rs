@@ -2,6 +2,7 @@
 
 use bench_core::finding::Severity;
 use bench_core::record::Outcome;
+pub use bench_core::text::plain;
 use bench_core::units::{format_bandwidth, format_size};
 use comfy_table::{Table, presets};
 use strum::VariantArray;
@@ -12,11 +13,6 @@ use crate::ladder::{LARGE, SMALL};
 use crate::layer::Layer;
 use crate::machine::Machine;
 use crate::snapshot::{Entry, Probe, Snapshot};
-
-/// What a peer or a library says must not steer the terminal.
-pub fn plain(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}
 
 pub fn columns(titles: &[&str], rows: Vec<Vec<String>>) -> String {
     let mut table = Table::new();

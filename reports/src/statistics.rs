@@ -102,8 +102,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::tests::seeded())]
-
         #[test]
         fn quantiles_are_ordered(values in vec(0.0..1e9, 1..30), share in 0.0..0.5) {
             let (low, high) = extent(values.clone());

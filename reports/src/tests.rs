@@ -9,12 +9,6 @@ use proptest::prelude::*;
 
 use crate::{Report, Summary};
 
-/// The settings of every property test: a fixed seed, so that a failure in CI repeats.
-pub fn seeded() -> ProptestConfig {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    ProptestConfig { rng_seed, failure_persistence: None, cases: 64, ..Default::default() }
-}
-
 /// A draw from the standard normal distribution.
 pub fn normal(random: &mut fastrand::Rng) -> f64 {
     (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos()
@@ -238,7 +232,7 @@ fn the_histogram_log_reads_with_hdrhistograms_own_reader() {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(ProptestConfig::with_cases(64))]
 
     #[test]
     fn figures_lie_within_their_trials(

@@ -1,12 +1,8 @@
 //! Users' text as text, and tables of it, in each kind of output.
 
+pub use bench_core::text::plain;
 use comfy_table::{CellAlignment, presets};
 use maud::{Markup, html};
-
-/// What libraries print must not steer a terminal, and XML cannot hold it at all.
-pub fn plain(text: &str) -> String {
-    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), " ")
-}
 
 /// For the inside of a line or a cell.
 pub fn markdown(text: &str) -> String {

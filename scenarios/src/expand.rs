@@ -8,8 +8,8 @@ use bench_core::{Side, words};
 use crate::entry::{Mistake, Origin};
 use crate::layer::{Layer, Setting};
 
-const DEFAULT_MODES: &[Mode] = &[Mode::Latency, Mode::Bandwidth];
-const DEFAULT_SIZES: &[u64] = &[8, 4 << 10, 2 << 20];
+pub const DEFAULT_MODES: &[Mode] = &[Mode::Latency, Mode::Bandwidth];
+pub const DEFAULT_SIZES: &[u64] = &[8, 4 << 10, 2 << 20];
 const DEFAULT_WINDOW: u32 = 32;
 
 pub fn transports<'r>(layer: &Layer, registry: &'r [Descriptor]) -> Vec<&'r Descriptor> {
@@ -19,31 +19,6 @@ pub fn transports<'r>(layer: &Layer, registry: &'r [Descriptor]) -> Vec<&'r Desc
         }
         None => registry.iter().filter(|descriptor| descriptor.by_default).collect(),
     }
-}
-
-/// At least as many as [`cases`] gives, found without making them.
-pub fn count(layer: &Layer, registry: &[Descriptor]) -> u64 {
-    fn len<T>(axis: &Option<Vec<T>>) -> usize {
-        axis.as_ref().map_or(1, Vec::len)
-    }
-    let axes = [
-        transports(layer, registry).len(),
-        len(&layer.op),
-        layer.mode.as_deref().unwrap_or(DEFAULT_MODES).len(),
-        len(&layer.memory),
-        layer.size.as_deref().unwrap_or(DEFAULT_SIZES).len(),
-        len(&layer.window),
-        len(&layer.threads),
-        len(&layer.bidirectional),
-        len(&layer.working_set),
-        len(&layer.rate),
-        len(&layer.offset),
-        len(&layer.numa),
-        len(&layer.cpus),
-        len(&layer.pattern),
-    ];
-    let settings = layer.settings.values().map(Vec::len);
-    axes.into_iter().chain(settings).fold(1, |count: u64, len| count.saturating_mul(len as u64))
 }
 
 /// Refuses an option that none of these back ends has.
@@ -85,6 +60,7 @@ pub fn cases(layer: &Layer, transport: &Descriptor) -> Result<Vec<Case>, Mistake
             length: layer.length.unwrap_or(usual.length),
             warmup: layer.warmup,
             warmup_limit: None,
+            sample_every: layer.sample_every,
             repeats: layer.repeats.unwrap_or(usual.repeats),
             timeout: layer.timeout.unwrap_or(usual.timeout),
         };

@@ -13,16 +13,18 @@ use crate::keys;
 use crate::layer::Layer;
 
 const MOST_BYTES: u64 = 1 << 20;
+const MOST_TESTS: usize = 10_000;
 
 pub struct Test {
     pub origin: Origin,
-    /// With the file's defaults under it.
     pub layer: Layer,
 }
 
+#[derive(Default)]
 pub struct Scenario {
     pub name: String,
     pub description: String,
+    pub defaults: Layer,
     pub tests: Vec<Test>,
 }
 
@@ -91,14 +93,16 @@ pub fn parse(file: &str, text: &str, registry: &[Descriptor]) -> Result<Scenario
     })?;
 
     let stem = Path::new(file).file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    let mut scenario = Scenario { name: stem, description: String::new(), tests: Vec::new() };
-    let mut defaults = Layer::default();
+    let mut scenario = Scenario { name: stem, ..Scenario::default() };
     for (key, entry) in lines.fields(document.get_ref()) {
         let section = words::choose("key", &key, &["name", "description", "defaults", "test"]);
         match section.map_err(|unknown| entry.origin.mistake(misplaced(&key).unwrap_or(unknown)))? {
             "name" => scenario.name = entry.text()?.into(),
             "description" => scenario.description = entry.text()?.into(),
-            "defaults" => defaults = defaults.under(&Layer::read(entry.table(&key)?, registry)?),
+            "defaults" => {
+                let layer = Layer::read(entry.table(&key)?, registry)?;
+                scenario.defaults = scenario.defaults.under(&layer);
+            }
             _ => {
                 for test in entry.items()? {
                     let layer = Layer::read(test.table(&key)?, registry)?;
@@ -110,7 +114,11 @@ pub fn parse(file: &str, text: &str, registry: &[Descriptor]) -> Result<Scenario
     if scenario.tests.is_empty() {
         return Err(lines.origin(0).mistake("there is no test; add a [[test]] table"));
     }
-    scenario.tests.iter_mut().for_each(|test| test.layer = defaults.under(&test.layer));
+    // Each test gets a copy of the defaults.
+    if scenario.tests.len() > MOST_TESTS {
+        let message = format!("a scenario has at most {MOST_TESTS} tests; make a key a list");
+        return Err(scenario.tests[MOST_TESTS].origin.mistake(message));
+    }
     Ok(scenario)
 }
 

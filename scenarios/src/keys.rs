@@ -86,6 +86,12 @@ pub const KEYS: &[Key] = &[
         "N|TIME",
         "Untimed iterations, or time [default: a fifth of the duration]",
     ),
+    key(
+        EFFORT,
+        "sample-every",
+        "N",
+        "Time one operation in N for the histogram [default: one in each 2 us]",
+    ),
     key(EFFORT, "repeats", "N", "Trials of each case, each in new processes [default: 3]"),
     key(
         EFFORT,

@@ -1,6 +1,7 @@
 //! The keys that one table, or the command line, sets.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use bench_core::backend::Descriptor;
@@ -40,6 +41,7 @@ pub struct Layer {
     pub pattern: Option<Vec<Pattern>>,
     pub length: Option<Length>,
     pub warmup: Option<Length>,
+    pub sample_every: Option<NonZeroU32>,
     pub repeats: Option<u32>,
     pub timeout: Option<Duration>,
     pub settings: BTreeMap<Setting, Vec<(String, Origin)>>,
@@ -98,6 +100,9 @@ impl Layer {
             "iterations" => self.length = Some(entry.one(values::iterations)?),
             "duration" => self.length = Some(Length::Duration(entry.one(values::time)?)),
             "warmup" => self.warmup = Some(entry.one(values::warmup)?),
+            "sample-every" => {
+                self.sample_every = NonZeroU32::new(entry.one(number(1..=1_000_000))?);
+            }
             "repeats" => self.repeats = Some(entry.one(number(values::REPEATS))?),
             "timeout" => self.timeout = Some(entry.one(values::time)?),
             keys::EXPECT => self.set_expectations(entry)?,
@@ -183,6 +188,7 @@ impl Layer {
             pattern: top.pattern.or(low.pattern),
             length: top.length.or(low.length),
             warmup: top.warmup.or(low.warmup),
+            sample_every: top.sample_every.or(low.sample_every),
             repeats: top.repeats.or(low.repeats),
             timeout: top.timeout.or(low.timeout),
             settings: low.settings,

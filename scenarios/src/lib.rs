@@ -6,6 +6,7 @@
 
 mod entry;
 mod expand;
+mod extent;
 mod file;
 mod keys;
 mod layer;

@@ -10,11 +10,11 @@ use bench_core::case::{Case, Length};
 use bench_core::words;
 
 use crate::entry::{Entry, Mistake, Origin, Value};
+use crate::extent::Extent;
 use crate::file::{self, Scenario, Test};
 use crate::layer::Layer;
 use crate::{expand, library};
 
-const MOST_CASES: u64 = 100_000;
 /// What the cases that name neither iterations nor a duration share, and the bounds of a share.
 const BUDGET: Duration = Duration::from_secs(5);
 const SHORTEST_SHARE: Duration = Duration::from_millis(20);
@@ -39,7 +39,7 @@ pub fn plan(
         .collect::<Result<Vec<_>, _>>()?;
     if scenarios.is_empty() && flags.names_cases() {
         let tests = vec![Test { origin: Origin::CommandLine, layer: Layer::default() }];
-        scenarios.push(Scenario { name: "command line".into(), description: String::new(), tests });
+        scenarios.push(Scenario { name: "command line".into(), tests, ..Scenario::default() });
     } else if scenarios.is_empty() {
         scenarios.extend(library::load("quick", registry).transpose()?);
     }
@@ -76,18 +76,21 @@ pub(crate) fn combine(
     flags: &Layer,
     registry: &[Descriptor],
 ) -> Result<Plan, Mistake> {
-    let tests = || scenarios.iter().flat_map(|scenario| &scenario.tests);
-    let mut count = 0u64;
+    // One at a time, since each has a copy of its file's defaults.
+    let tests = || {
+        scenarios.iter().flat_map(|Scenario { defaults, tests, .. }| {
+            let whole = |test: &Test| Test {
+                origin: test.origin.clone(),
+                layer: defaults.under(&test.layer),
+            };
+            tests.iter().map(whole)
+        })
+    };
+    let mut extent = Extent::default();
     let mut used = Vec::new();
     for test in tests() {
         let layer = test.layer.under(flags);
-        count = count.saturating_add(expand::count(&layer, registry));
-        if count > MOST_CASES {
-            let message = format!(
-                "this makes up to {count} cases, and a run has at most {MOST_CASES}; shorten a list"
-            );
-            return Err(test.origin.mistake(message));
-        }
+        extent.add(&layer, registry).map_err(|message| test.origin.mistake(message))?;
         let transports = expand::transports(&layer, registry);
         // A file's option stays valid when a flag selects other back ends than the file's.
         let own = expand::transports(&test.layer, registry);

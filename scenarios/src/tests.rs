@@ -168,6 +168,13 @@ fn a_huge_plan_is_refused_before_it_is_made() {
         .map(|key| format!("{key} = {list:?}\n"))
         .concat();
     assert!(mistake(&test).starts_with("s.toml:5: this makes up to 320000000000 cases"));
+
+    let many = format!("size = {list:?}\noffset = {list:?}\n");
+    assert!(mistake(&format!("{many}repeats = 26")).contains("up to 1040000 trials"));
+    let long = format!("{many}env.A = '{}'", "a".repeat(2000));
+    assert!(mistake(&long).contains("come to more than 64MiB"));
+    assert!(mistake(&"[[test]]\n".repeat(10_000)).contains("at most 10000 tests"));
+    assert!(mistake(&format!("size = {}", "[".repeat(100_000))).contains("recurs"));
 }
 
 #[test]
@@ -179,12 +186,7 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        cases: 2000,
-        ..Default::default()
-    })]
+    #![proptest_config(ProptestConfig::with_cases(2000))]
 
     #[test]
     fn any_value_gives_distinct_cases_or_a_located_mistake(

@@ -131,8 +131,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn other_text_is_no_invitation(text in "(putget-1,t,[a-z:,]|[^p]).*") {
             prop_assert!(Invitation::parse(&text).is_err());

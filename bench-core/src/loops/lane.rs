@@ -164,7 +164,7 @@ impl<L: Link> Lane<L> {
         if self.serves {
             self.serve()?;
         }
-        watch.spin(self.progress())
+        watch.spin(|| self.progress())
     }
 
     #[inline(always)]

@@ -8,18 +8,21 @@ use crate::link::Token;
 const FREE: Ticks = 0;
 pub const UNTIMED: Ticks = 1;
 
+/// Counters that change together lie apart. Side by side, the compiler updates them as one vector,
+/// whose load must wait for the earlier stores, and those for the other core's cache.
+#[repr(C)]
 pub struct Ledger {
-    states: Vec<Ticks>,
-    /// Tokens below this are receives.
-    inbound: Token,
     /// This side's own operations in flight.
     pub posted: usize,
     /// Receives in flight.
     pub awaited: usize,
-    /// Receives that have completed.
-    pub received: u64,
+    states: Vec<Ticks>,
     /// This side's own operations that have completed.
     pub finished: u64,
+    /// Tokens below this are receives.
+    inbound: Token,
+    /// Receives that have completed.
+    pub received: u64,
     /// Set when the link reports a slot that was not in flight.
     pub surprised: bool,
     /// The reading that ended the last sample, if nothing has waited since. Otherwise `UNTIMED`.

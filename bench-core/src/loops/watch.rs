@@ -51,9 +51,9 @@ impl<'a> Watch<'a> {
 
     /// For each pass of a waiting loop. `progress` is any number that grows while work gets done.
     #[inline(always)]
-    pub fn spin(&mut self, progress: u64) -> Result<()> {
+    pub fn spin(&mut self, progress: impl FnOnce() -> u64) -> Result<()> {
         self.spins += 1;
-        if self.spins < self.patience { Ok(()) } else { self.pause(progress) }
+        if self.spins < self.patience { Ok(()) } else { self.pause(progress()) }
     }
 
     #[cold]

@@ -187,8 +187,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn messages_arrive_as_sent(messages in proptest::collection::vec(".{0,3000}", 1..5)) {
             let (near, far) = UnixStream::pair().unwrap();

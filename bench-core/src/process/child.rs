@@ -8,9 +8,10 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 
 use super::{AGENT, Channel, Duty};
+use crate::host;
 
 /// A killed process that holds GPU memory can take seconds to go. One stuck in a driver never does.
 const KILL_WAIT: Duration = Duration::from_secs(10);
@@ -23,8 +24,10 @@ pub struct Child {
 impl Child {
     pub fn spawn(role: &str, configure: impl FnOnce(&mut Command)) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
-        // This name keeps working when the binary is replaced during a run.
-        let mut command = Command::new("/proc/self/exe");
+        // The link keeps working when the binary is replaced during a run, but under valgrind it
+        // leads to valgrind.
+        let binary = std::env::current_exe().ok().filter(|path| path.exists());
+        let mut command = Command::new(binary.unwrap_or("/proc/self/exe".into()));
         command.arg0("putget").arg(role).stdin(OwnedFd::from(theirs));
         configure(&mut command);
         Ok(Self { process: command.spawn()?, channel: Channel::new(ours) })
@@ -38,6 +41,26 @@ impl Child {
 
     pub fn id(&self) -> u32 {
         self.process.id()
+    }
+
+    /// Stops it, if it lives. One that is stuck in the kernel is not waited for.
+    pub fn suspend(&mut self) {
+        let deadline = Instant::now() + Duration::from_millis(200);
+        if self.wait(Duration::ZERO).is_none() {
+            let _ = kill_process(Pid::from_child(&self.process), Signal::STOP);
+        }
+        while self.wait(Duration::ZERO).is_none()
+            && !self.is_suspended()
+            && Instant::now() < deadline
+        {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+
+    /// Whether a signal or a debugger keeps it from running.
+    pub fn is_suspended(&self) -> bool {
+        let state = host::field(format!("/proc/{}/status", self.id()), "State");
+        state.is_some_and(|state| state.starts_with(['T', 't']))
     }
 
     /// Waits at most this long for it to end.

@@ -103,11 +103,11 @@ impl Keeper {
 
     pub fn stop(mut self) -> Remains {
         let death = self.child.wait(Duration::ZERO).map(child::describe);
-        self.note_segments();
-        self.child.end(Duration::ZERO);
+        let was_suspended = death.is_none() && self.child.is_suspended();
+        self.kill();
         self.read_output();
         let phases = Some(Sides::from_fn(|side| self.pulse.phase(side)));
-        Remains { death, phases, log: self.log.take() }
+        Remains { death, was_suspended, phases, log: self.log.take() }
     }
 
     /// Lets idle workers end, all at the same time.
@@ -122,6 +122,13 @@ impl Keeper {
         }
     }
 
+    /// It is held still first, so that it makes no segment after the last look.
+    fn kill(&mut self) {
+        self.child.suspend();
+        self.note_segments();
+        self.child.end(Duration::ZERO);
+    }
+
     fn note_segments(&mut self) {
         if self.child.wait(Duration::ZERO).is_none() {
             self.segments.look_at(self.child.id());
@@ -131,9 +138,8 @@ impl Keeper {
 
 impl Drop for Keeper {
     fn drop(&mut self) {
-        self.note_segments();
-        self.child.end(Duration::ZERO);
-        self.segments.remove();
+        self.kill();
+        self.segments.remove(self.child.id());
     }
 }
 

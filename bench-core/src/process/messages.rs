@@ -153,6 +153,7 @@ pub enum Report {
 pub struct Remains {
     /// How it ended, if it did so by itself.
     pub death: Option<String>,
+    pub was_suspended: bool,
     pub phases: Option<Sides<Phase>>,
     pub log: Vec<String>,
 }

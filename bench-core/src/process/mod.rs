@@ -11,7 +11,10 @@ mod keeper;
 mod log;
 mod messages;
 mod patterns;
+mod planted;
 mod pulse;
+#[cfg(feature = "self-check")]
+mod rehearsal;
 mod schedule;
 mod seating;
 mod segments;
@@ -36,6 +39,8 @@ pub(crate) use messages::Meeting;
 pub use messages::Observation;
 pub(crate) use messages::{Launch, Order, Question, Share};
 pub(crate) use pulse::{Phase, Pulse};
+#[cfg(feature = "self-check")]
+pub use rehearsal::rehearse;
 pub use schedule::{Event, run_plan};
 pub use supervisor::Supervisor;
 pub(crate) use worker::Upline;

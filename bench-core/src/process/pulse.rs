@@ -82,6 +82,7 @@ impl Pulse {
     pub fn enter(&self, side: Side, phase: Phase) {
         self.words()[1 + side as usize].store(phase as u64, Relaxed);
         self.beat();
+        super::planted::reach(phase);
     }
 
     pub fn phase(&self, side: Side) -> Phase {

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use super::agents::{Agents, GRACE, Heard, Loss};
 use super::messages::{
-    FromAgent, Launch, Manner, Meeting, News, Observation, Order, Question, Report, Seat, ToAgent,
+    FromAgent, Launch, Manner, Meeting, News, Observation, Order, Question, Remains, Report, Seat,
+    ToAgent,
 };
 use super::verdict::Evidence;
 use crate::case::{Case, Effort};
@@ -89,8 +90,8 @@ impl Task {
         match (news, self.stage) {
             (News::Stopped(last), Stage::Stopping(_)) => {
                 let remains = &mut self.evidence.remains[side];
-                (remains.death, remains.phases) = (last.death, last.phases);
-                remains.log.extend(last.log);
+                let log = [std::mem::take(&mut remains.log), last.log].concat();
+                *remains = Remains { log, ..last };
                 self.stopped(side);
             }
             (News::Report { log, .. }, Stage::Stopping(_)) => {

@@ -104,9 +104,12 @@ impl Evidence {
 
     fn stall(&self, timeout: Duration) -> String {
         let waiting = Side::BOTH.into_iter().filter(|&side| self.results[side].is_none());
-        let doing: Vec<String> = waiting
-            .filter_map(|side| Some(format!("the {side} was {}", self.doing(side)?)))
-            .collect();
+        let doing = |side: Side| {
+            let stopped = "stopped by a signal or a debugger while ";
+            let how = if self.remains[side].was_suspended { stopped } else { "" };
+            Some(format!("the {side} was {how}{}", self.doing(side)?))
+        };
+        let doing: Vec<String> = waiting.filter_map(doing).collect();
         let time = units::format_time(timeout.as_nanos() as f64);
         format!("no progress for {time} (`timeout` sets that); {}", doing.join(" and "))
     }

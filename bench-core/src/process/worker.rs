@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::messages::{ABOUT, Launch, Manner, Meeting, Observation, Order, Question, Report};
-use super::{Channel, Phase, Pulse, child};
+use super::{Channel, Phase, Pulse, child, planted};
 use crate::backend::{Backend, Descriptor};
 use crate::case::Case;
 use crate::host::Facts;
@@ -30,6 +30,7 @@ pub fn main(registry: &'static [Descriptor], survey: fn() -> Facts, pulse: &Path
     // If the agent died before this, opening its pulse fails.
     set_parent_process_death_signal(Some(Signal::KILL)).context("tying the worker to its agent")?;
     let pulse = Pulse::open(pulse).context("opening the agent's progress counter")?;
+    planted::reach(Phase::Starting);
     let mut agent = child::parent_channel(c"putget-worker").context("reaching the agent")?;
     let launch = agent.receive().context("reading the agent's first message")?;
     let worker = Worker { registry, launch, agent: Mutex::new(agent), pulse };
@@ -95,6 +96,7 @@ impl<'w> Upline<'w> {
 
     /// Between setup and the first transfer.
     pub fn connected(&self) -> Result<()> {
+        planted::reach(format_args!("Connected"));
         let talk =
             |agent: &mut Channel| agent.send(&Report::Connected).and_then(|()| agent.receive());
         self.worker.with_agent(talk).context("reporting to the agent")

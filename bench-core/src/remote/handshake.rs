@@ -76,5 +76,5 @@ pub fn mismatch(greeting: &Greeting, request: &Request) -> Option<String> {
 
 /// A stranger's text, fit for a terminal.
 pub fn printable(text: &str) -> String {
-    text.chars().take(300).map(|c| if c.is_control() { '?' } else { c }).collect()
+    crate::text::plain(text).chars().take(300).collect()
 }

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::verify::Verifier;
-use super::{Account, placement};
+use super::{Account, budget, placement};
 use crate::backend::{Backend, Device, Setup};
 use crate::buffer::{Buffer, Request};
 use crate::case::Case;
@@ -59,11 +59,7 @@ impl<'c> Crew<'c> {
                 .then(|| request(case.memory.destination, case.numa.map(|n| n.destination))),
         ];
 
-        if let Some(share) = upline.manner.share {
-            let on_host = requests.iter().flatten().filter(|request| !request.memory.on_device());
-            let each = on_host.map(|request| request.len as u64).sum::<u64>();
-            require_room(share.among, each * u64::from(case.threads))?;
-        }
+        budget::check(case, side, peer.shares_machine(), upline.manner.share)?;
 
         let mut devices: Vec<Device> = Vec::new();
         for request in requests.iter().flatten() {
@@ -75,11 +71,13 @@ impl<'c> Crew<'c> {
 
         let mut all_buffers = Vec::new();
         for &cpu in &cpus {
-            // Memory comes from the node of the core that asks for it.
+            // A page comes from the node of the core that first touches it.
             placement::pin(cpu)?;
             let [source, destination] =
                 requests.map(|request| request.map(|r| backend.allocate(case, r)).transpose());
-            all_buffers.push(Pair { source: source?, destination: destination? });
+            let buffers = Pair { source: source?, destination: destination? };
+            buffers.try_map(|buffer| touch(buffer, pulse))?;
+            all_buffers.push(buffers);
             pulse.beat();
         }
 
@@ -209,16 +207,12 @@ impl<'c> Crew<'c> {
     }
 }
 
-/// The workers of a turn allocate at the same moment, so each alone would find enough memory free.
-fn require_room(workers: u16, bytes_each: u64) -> Result<()> {
-    let needed = bytes_each.saturating_mul(workers.into());
-    match host::bytes_field("/proc/meminfo", "MemTotal") {
-        Some(total) if needed > total / 2 => Err(Error::unsupported(format!(
-            "the buffers of this host's {workers} workers would take more than half of its memory; \
-             lower `size` or `working-set`"
-        ))),
-        _ => Ok(()),
-    }
+fn touch(buffer: &Buffer, pulse: &Pulse) -> Result<()> {
+    let len = if buffer.memory().on_device() { 0 } else { buffer.len() };
+    (0..len).step_by(rustix::param::page_size()).try_for_each(|at| {
+        pulse.beat();
+        buffer.write(at, &[0])
+    })
 }
 
 impl Member {

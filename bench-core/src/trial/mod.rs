@@ -3,6 +3,7 @@
 //! The initiator decides every step and tells the target, which does the same step on its side.
 
 pub(crate) mod atomics;
+mod budget;
 mod crew;
 mod pace;
 pub(crate) mod peer;
@@ -139,8 +140,9 @@ impl Trial<'_, '_> {
 
     fn lead(&mut self) -> Result<Measurement> {
         let case = self.case;
+        let chosen = case.effort.sample_every.map(|every| every.get().into());
         let untimed = |count, speed| {
-            let sample_every = pace::sample_every(speed, u64::MAX);
+            let sample_every = chosen.unwrap_or_else(|| pace::sample_every(speed, u64::MAX));
             Batch { count, sample_every, period_ns: None, timed: false }
         };
 
@@ -161,10 +163,11 @@ impl Trial<'_, '_> {
         }
 
         let period_ns = pace::period_ns(case);
-        let sample_every = match (period_ns, case.effort.length) {
-            (Some(_), _) => 1,
-            (None, Length::Iterations(count)) => pace::sample_every(speed, count),
-            (None, _) => pace::sample_every(speed, u64::MAX),
+        let sample_every = match (period_ns, chosen, case.effort.length) {
+            (Some(_), ..) => 1,
+            (_, Some(every), _) => every,
+            (.., Length::Iterations(count)) => pace::sample_every(speed, count),
+            _ => pace::sample_every(speed, u64::MAX),
         };
         let lanes = u64::from(case.threads) * if case.bidirectional { 2 } else { 1 };
         let legs = if case.is_ping_pong() { 2 } else { 1 };

@@ -282,8 +282,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn iterations_are_met_exactly(total in 1..10_000_000u64, window in 1..99u32, power in 0..8) {
             let counts = counts(&case(Length::Iterations(total), window), 10f64.powi(power));

@@ -83,7 +83,7 @@ impl Peer {
     }
 
     /// Receives while calling `poll`, for a library that must be kept progressing.
-    pub fn receive_polling<T: DeserializeOwned>(
+    pub(crate) fn receive_polling<T: DeserializeOwned>(
         &mut self,
         mut poll: impl FnMut() -> Result<()>,
     ) -> Result<T> {

@@ -184,8 +184,6 @@ fn a_link_out_of_the_copy_is_not_followed() {
 }
 
 proptest! {
-    #![proptest_config(crate::fixtures::seeded())]
-
     #[test]
     fn damaged_configuration_is_read_to_an_end(
         damage in proptest::collection::vec((0..0x150usize, any::<u8>()), 0..200),

@@ -9,7 +9,8 @@ use crate::facts::UNKNOWN;
 use crate::layer::Layer;
 
 rules! {
-    Some(Layer::Host) => "memlock" memlock, "cpu-placement" cpu_placement, "cpu-governor" governor;
+    Some(Layer::Host) => "memlock" memlock, "dev-shm-full" dev_shm_full,
+        "cpu-placement" cpu_placement, "cpu-governor" governor;
     Some(Layer::Cuda) => "gpu-unusable" gpu_unusable, "gpu-peer-broken" gpu_peer_broken;
 }
 
@@ -40,6 +41,12 @@ fn memlock(scene: &Scene) -> Option<Hit> {
     );
     (has_rdma && limit < AMPLE_MEMLOCK || !refused.is_empty())
         .then(|| Hit::warning(problem, fix).citing(evidence).explaining(refused))
+}
+
+fn dev_shm_full(scene: &Scene) -> Option<Hit> {
+    let fix = "see `df /dev/shm`, and remove what is stale; give a container `--shm-size=1g`";
+    Hit::warning("/dev/shm has no room for the library's shared memory", fix)
+        .if_explaining(scene.find(|attempt| attempt.says(&["Please check that /dev/shm"])))
 }
 
 fn cpu_placement(scene: &Scene) -> Option<Hit> {

@@ -117,8 +117,6 @@ fn a_snapshot_reads_back_and_a_cut_or_newer_one_is_named() {
 }
 
 proptest::proptest! {
-    #![proptest_config(crate::fixtures::seeded())]
-
     /// A peer, a copied /sys or an edited snapshot may give any value for any fact.
     #[test]
     fn no_facts_make_a_rule_panic(changes in proptest::collection::vec((0..999usize, "|none|unknown|yes|no|gpu|card|bridge|0000:1[0-4]:0[01].0|-?[0-9]{1,21}|.{0,9}"), 1..40)) {

@@ -1,9 +1,11 @@
 //! Which row is held against which.
 
+use std::collections::HashSet;
+
 use bench_core::words;
 
 use super::{Comparison, Entry};
-use crate::axes::{self, Axes, distinct};
+use crate::axes::{self, Axes};
 use crate::summary::{Row, Summary};
 
 /// The value on an axis of a case that does not set it.
@@ -51,7 +53,8 @@ impl<'s> Comparison<'s> {
         // Cases that the axis does not apply to, such as another back end's, take no part.
         let keys = axes::group(groups.iter().flat_map(|group| &group.1), |one| one.1.clone());
         let shared = keys.into_iter().filter(|(_, same)| same.len() > 1);
-        let values = distinct(shared.flat_map(|(_, same)| same).map(|one| one.0.clone()));
+        let values: HashSet<String> =
+            shared.flat_map(|(_, same)| same).map(|one| one.0.clone()).collect();
         groups.retain(|(value, _)| values.contains(value));
         if groups.is_empty() {
             return Err(format!("no two cases of the run differ in `{axis}` alone"));

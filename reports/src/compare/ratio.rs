@@ -110,8 +110,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::tests::seeded())]
-
         #[test]
         fn swapping_the_sides_inverts_it(a in vec(1.0..1e3, 2..12), b in vec(1.0..1e3, 2..12)) {
             let (there, back) = (Ratio::of(&a, &b), Ratio::of(&b, &a));

@@ -4,6 +4,8 @@ pub mod frame;
 mod outcomes;
 mod problems;
 
+use std::collections::HashMap;
+
 use maud::{Markup, html};
 
 use crate::axes::{self, Axes};
@@ -17,6 +19,8 @@ impl Report<'_> {
     pub fn html(&self) -> String {
         let (measured, heat_maps) = (self.measured(), self.heat_maps());
         let (differences, shared) = self.environments();
+        let number_of =
+            self.items.iter().map(|item| (std::ptr::from_ref(item.row), item.number)).collect();
         let body = html! {
             @for (headline, sentences) in self.verdicts() {
                 (headline)
@@ -24,7 +28,7 @@ impl Report<'_> {
             }
             @for (name, summary) in &self.runs { (problems::of(&self.lead(name), summary)) }
             (frame::filters(&self.items.iter().map(filtered).collect::<Vec<_>>()))
-            @for comparison in &self.comparisons { (self.comparison(comparison)) }
+            @for comparison in &self.comparisons { (Self::comparison(comparison, &number_of)) }
             h2 { "Outcomes" }
             (outcomes::grid(self))
             @if !heat_maps.is_empty() {
@@ -62,9 +66,7 @@ impl Report<'_> {
         frame::page(&self.title(), body)
     }
 
-    fn comparison(&self, comparison: &Comparison) -> Markup {
-        let number_of: std::collections::HashMap<*const Row, usize> =
-            self.items.iter().map(|item| (std::ptr::from_ref(item.row), item.number)).collect();
+    fn comparison(comparison: &Comparison, number_of: &HashMap<*const Row, usize>) -> Markup {
         let about = |row: usize| {
             let pair = &comparison.pairs[row];
             let rows = [pair.base, pair.new].map(|row| number_of[&std::ptr::from_ref(row)]);

@@ -22,7 +22,7 @@ use strum::VariantArray;
 
 use crate::axes::group;
 use crate::text::{count, plain};
-use sheet::{Reader, Reading, Sheet};
+use sheet::{MOST_ROWS, Reader, Reading, Sheet};
 
 /// Of a file's rows that are left out, this many are named.
 const MOST_NAMED: usize = 5;
@@ -57,7 +57,7 @@ pub struct Import {
 
 /// Each file is its name and its text.
 pub fn import(files: &[(String, String)], hints: &Hints) -> Result<Import, String> {
-    let (mut readings, mut left_out) = (Vec::new(), Vec::new());
+    let (mut readings, mut left_out, mut rows) = (Vec::new(), Vec::new(), 0);
     for (file, text) in files {
         let mut sheet = Sheet {
             hints,
@@ -66,9 +66,16 @@ pub fn import(files: &[(String, String)], hints: &Hints) -> Result<Import, Strin
             understood: 0,
             readings: Vec::new(),
             left_out: Vec::new(),
+            rows,
         };
         let is_known = read(text, &mut sheet)
             .map_err(|why| plain(&format!("{file}:{}: {why}", sheet.line)))?;
+        if sheet.is_overfull() {
+            return Err(plain(&format!(
+                "{file}: an import has at most {MOST_ROWS} rows; split it"
+            )));
+        }
+        rows = sheet.rows;
         if sheet.readings.is_empty() && sheet.left_out.is_empty() {
             let name = |why: &str| plain(&format!("{file}: {why}"));
             sheet.left_out.push(emptiness(text, is_known).map(name).map_err(name)?);
@@ -107,17 +114,21 @@ fn read(text: &str, sheet: &mut Sheet) -> Result<bool, String> {
         Box::<by_size::BySize>::default(),
         Box::<fabtests::Fabtests>::default(),
     ];
-    let lines: Vec<String> = text.lines().map(paste::clean).collect();
-    let mut active = None;
-    for (number, line) in (1..).zip(&lines) {
+    let (mut active, mut cleaned) = (None, String::new());
+    for (number, line) in (1..).zip(text.lines()) {
+        let line = &paste::clean(line);
+        cleaned.extend([line, "\n"]);
         sheet.line = number;
         active = readers.iter().position(|reader| reader.claims(line)).or(active);
         active.map_or(Ok(()), |active| readers[active].read(line, sheet))?;
         if active.is_some() && sheet.understood != number && figure::looks_like_row(line) {
             sheet.leave_out("it looks like a row, but does not fit a header above it");
         }
+        if sheet.is_overfull() {
+            break;
+        }
     }
-    nvbandwidth::read_json(&lines.join("\n"), sheet)?;
+    nvbandwidth::read_json(&cleaned, sheet)?;
     Ok(active.is_some())
 }
 

@@ -10,6 +10,8 @@ use super::sheet::{CUT_OFF, Reader, Reading, Sheet, after, flag};
 const DEFAULT_SIZE: u64 = 512 << 20;
 /// Its latency tests follow pointers.
 const POINTER_SIZE: u64 = 8;
+/// Each row has a copy of the list.
+const MOST_DEVICES: usize = 72;
 
 #[derive(Default)]
 pub struct Nvbandwidth {
@@ -110,7 +112,7 @@ impl Nvbandwidth {
         }
         reading.path = Some(if test.ends_with("_sm") { "kernel" } else { "copy engine" }.into());
         reading.version = self.version.trim_start_matches('v').into();
-        reading.devices.clone_from(&self.devices);
+        reading.devices.extend(self.devices.iter().take(MOST_DEVICES).cloned());
         if is_latency {
             reading.case.size = POINTER_SIZE;
             return sheet.add(reading, Ok(figure));
@@ -127,9 +129,11 @@ impl Nvbandwidth {
 
 /// Reads each of its JSON documents in a text.
 pub fn read_json(text: &str, sheet: &mut Sheet) -> Result<(), String> {
+    let mut counted = 0;
+    sheet.line = 1;
     for (at, key) in text.match_indices("\"nvbandwidth\"") {
         let Some(value) = text[at + key.len()..].trim_start().strip_prefix(':') else { continue };
-        sheet.line = 1 + text[..at].matches('\n').count();
+        sheet.line += text[std::mem::replace(&mut counted, at)..at].matches('\n').count();
         let document = serde_json::Deserializer::from_str(value).into_iter::<Value>().next();
         let Some(Ok(document)) = document else {
             return Err("nvbandwidth's JSON that starts here is cut off or damaged".into());

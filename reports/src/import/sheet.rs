@@ -9,6 +9,9 @@ use bench_core::record::Outcome;
 use super::Hints;
 use super::figure::Figure;
 
+/// As many as a run may have cases.
+pub const MOST_ROWS: usize = 100_000;
+
 /// Reads one format, a line at a time, so that prose and logs between rows do no harm.
 pub trait Reader {
     /// Whether this line is a heading of its format. It then gets the lines, until another claims one.
@@ -101,9 +104,15 @@ pub struct Sheet<'s> {
     pub readings: Vec<Reading>,
     /// The rows that could not be used, and why.
     pub left_out: Vec<String>,
+    /// How many rows this file and those before it have had. Beyond the limit none is kept.
+    pub rows: usize,
 }
 
 impl Sheet<'_> {
+    pub fn is_overfull(&self) -> bool {
+        self.rows > MOST_ROWS
+    }
+
     /// Adds a row with its time for each operation, or leaves it out.
     pub fn add(&mut self, mut reading: Reading, time: Result<Figure, &str>) {
         match time {
@@ -111,7 +120,10 @@ impl Sheet<'_> {
                 self.understood = self.line;
                 reading.told.ns_per_operation = time.value;
                 reading.told.source = format!("{}:{}", self.file, self.line);
-                self.readings.push(reading);
+                self.rows += 1;
+                if !self.is_overfull() {
+                    self.readings.push(reading);
+                }
             }
             Err(why) => self.leave_out(why),
         }
@@ -119,7 +131,10 @@ impl Sheet<'_> {
 
     pub fn leave_out(&mut self, why: &str) {
         self.understood = self.line;
-        self.left_out.push(format!("{}:{}: left out: {why}", self.file, self.line));
+        self.rows += 1;
+        if !self.is_overfull() {
+            self.left_out.push(format!("{}:{}: left out: {why}", self.file, self.line));
+        }
     }
 
     /// The words of the file's own name, which often has the test's.

@@ -278,7 +278,7 @@ fn what_gives_nothing_says_why() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 400, ..crate::tests::seeded() })]
+    #![proptest_config(ProptestConfig::with_cases(400))]
 
     #[test]
     fn a_damaged_file_gives_sound_figures_or_a_message(

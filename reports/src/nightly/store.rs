@@ -85,10 +85,10 @@ impl Store {
         let mut history = History::default();
         for number in numbers(folder)? {
             let path = folder.join(night_folder(number)).join(NIGHT_FILE);
-            let bytes = match fs::read(&path) {
-                Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
-                result => result.context(&format!("reading {}", path.display()))?,
-            };
+            if matches!(path.try_exists(), Ok(false)) {
+                continue;
+            }
+            let bytes = bench_core::text::stored(&path)?;
             let text = bench_core::text::decode(&bytes).unwrap_or_default();
             let damage = match serde_json::from_str::<Night>(&text) {
                 Ok(night) if night.format <= FORMAT => {

@@ -26,8 +26,7 @@ pub fn section(report: &Report) -> Option<Section> {
         };
         let Some((eager, rendezvous)) = sweep(0).zip(sweep(1)) else { continue };
         let contest = |one: &Measured| {
-            let other =
-                rendezvous.points.iter().find(|other| case(other).size == case(one).size)?;
+            let other = rendezvous.at(case(one).size)?;
             Some(Contest::new(case(one).size, one.0.row.costs(), other.0.row.costs()))
         };
         let contests: Vec<Contest> = eager.points.iter().filter_map(contest).collect();
@@ -75,9 +74,14 @@ fn crossing(contests: &[Contest]) -> (Option<u64>, String) {
         let early = eager.iter().filter(|contest| contest.rendezvous_wins);
         early.chain(rendezvous.iter().filter(|contest| !contest.rendezvous_wins))
     };
-    let weight = |contest: &Contest| if contest.is_clear { 3 } else { 1 };
-    let best = (0..=contests.len()).min_by_key(|&at| misfits(at).map(weight).sum::<usize>());
-    let threshold = best.unwrap_or_default();
+    // What each threshold's misfits weigh, less those of the first.
+    let weights = contests.iter().scan(0, |sum, contest| {
+        let weight = if contest.is_clear { 3 } else { 1 };
+        *sum += if contest.rendezvous_wins { weight } else { -weight };
+        Some(*sum)
+    });
+    let best = [0].into_iter().chain(weights).enumerate().min_by_key(|&(_, weight)| weight);
+    let threshold = best.unwrap_or_default().0;
     let (size, result) = match contests.get(threshold).map(|contest| contest.size) {
         None => (None, "eager wins".into()),
         Some(_) if threshold == 0 => (None, "rendezvous wins".into()),

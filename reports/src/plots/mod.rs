@@ -3,6 +3,8 @@
 pub mod crossover;
 mod lines;
 
+use std::collections::HashMap;
+
 use bench_core::case::{Case, Mode};
 use bench_core::units::{format_bandwidth, format_size};
 
@@ -34,6 +36,11 @@ impl<'s> Sweep<'s> {
         Self { name: format!("{name}, {mode}"), style: Style { look, dash }, points }
     }
 
+    fn at(&self, size: u64) -> Option<&Measured<'s>> {
+        let first = self.points.partition_point(|point| case(point).size < size);
+        self.points.get(first).filter(|point| case(point).size == size)
+    }
+
     fn is_bandwidth(&self) -> bool {
         case(&self.points[0]).mode == Mode::Bandwidth
     }
@@ -54,7 +61,8 @@ fn series_name(report: &Report, point: &Measured, by_window: bool) -> String {
 
 pub fn sections(report: &Report) -> Vec<Section> {
     let measured = report.measured();
-    let all_names = distinct(measured.iter().map(|point| series_name(report, point, false)));
+    let names = distinct(measured.iter().map(|point| series_name(report, point, false)));
+    let usual_looks: HashMap<String, usize> = names.into_iter().zip(0..).collect();
     let title = |point: &Measured| {
         let Case { op, memory, .. } = case(point);
         format!("{op}, {} to {}", memory.source, memory.destination)
@@ -69,17 +77,21 @@ pub fn sections(report: &Report) -> Vec<Section> {
         for (part, series) in (1..).zip(series.chunks(series.len().div_ceil(parts))) {
             let title =
                 if parts > 1 { format!("{title} ({part} of {parts})") } else { title.clone() };
-            sections.push(section(title, series, &all_names));
+            sections.push(section(title, series, &usual_looks));
         }
     }
     sections
 }
 
-fn section(title: String, series: &[(String, Vec<Measured>)], all_names: &[String]) -> Section {
+fn section(
+    title: String,
+    series: &[(String, Vec<Measured>)],
+    usual_looks: &HashMap<String, usize>,
+) -> Section {
     let (mut legend, mut sweeps) = (Vec::<(String, Style, _)>::new(), Vec::new());
     for (name, points) in series {
         // A series keeps its look in every section, unless another has taken that.
-        let usual = all_names.iter().position(|other| other == name).unwrap_or_default();
+        let usual = usual_looks.get(name).copied().unwrap_or_default();
         let mut looks = (usual..).map(|look| look % Style::LOOKS);
         let look = looks.find(|&look| legend.iter().all(|other| other.1.look != look)).unwrap_or(0);
         let cases = points.iter().map(|(item, _)| item.number).collect();
@@ -94,9 +106,7 @@ fn section(title: String, series: &[(String, Vec<Measured>)], all_names: &[Strin
     sizes.sort_unstable();
     let at_each_size = |title, scales, sweeps: &[&Sweep], line: fn(&Sweep, &Measured) -> Line| {
         let chart = |&size: &u64| {
-            let point = |sweep: &&Sweep| {
-                Some(line(sweep, sweep.points.iter().find(|point| case(point).size == size)?))
-            };
+            let point = |sweep: &&Sweep| Some(line(sweep, sweep.at(size)?));
             let lines = sweeps.iter().filter_map(point).collect();
             Chart::new(format!("{title} at {}", format_size(size)), scales, lines)
         };

@@ -225,12 +225,7 @@ fn a_server_names_the_flags_that_its_client_overrules() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        cases: 3000,
-        ..Default::default()
-    })]
+    #![proptest_config(ProptestConfig::with_cases(3000))]
 
     #[test]
     fn any_words_give_tests_or_a_message(

@@ -17,6 +17,12 @@ pub struct Line {
     pub given: Vec<Given>,
 }
 
+impl Line {
+    pub fn bytes(&self) -> usize {
+        self.label.len() + self.given.iter().map(|given| given.value.len()).sum::<usize>()
+    }
+}
+
 pub fn load(file: &str) -> Result<Vec<Line>, Mistake> {
     let text = text::read(Path::new(file), MOST_BYTES);
     parse(file, &text.map_err(|message| Origin::File(file.into()).mistake(message))?)

@@ -9,16 +9,17 @@ use std::path::Path;
 
 use bench_core::case::{Case, Op};
 use bench_core::memory::{Memory, Pair};
+use bench_core::units::format_size;
 use bench_core::{Side, Sides};
 
 use super::flags::{self, Common, Request};
 use crate::entry::{Mistake, Origin};
+use crate::extent::{MOST_BYTES, MOST_CASES};
 use parameters::Parameters;
 use table::{FLAGS, KINDS};
 
 pub const NAME: &str = "ucx_perftest";
 const PORT: u16 = 13337;
-const MOST_TESTS: usize = 100_000;
 
 pub struct Command {
     pub common: Common,
@@ -132,8 +133,19 @@ impl Command {
         files: &[Vec<batch::Line>],
     ) -> Result<(Vec<Test>, BTreeSet<String>), Mistake> {
         let count = files.iter().fold(1, |count, lines| lines.len().saturating_mul(count));
-        if count > MOST_TESTS {
-            let message = format!("the batch files make more than {MOST_TESTS} tests; shorten one");
+        // Each test has its own copy of its lines' labels and lists.
+        let longest = |lines: &Vec<batch::Line>| lines.iter().map(batch::Line::bytes).max();
+        let own = self.common.given.iter().filter(|given| given.name() == "-s");
+        let bytes = files.iter().flat_map(longest).chain(own.map(|given| given.value.len()));
+        let excess = match count as u64 {
+            count if count > MOST_CASES => Some(format!("{MOST_CASES} tests")),
+            count if count * bytes.sum::<usize>() as u64 > MOST_BYTES => {
+                Some(format!("{} of labels and values", format_size(MOST_BYTES)))
+            }
+            _ => None,
+        };
+        if let Some(excess) = excess {
+            let message = format!("the batch files make more than {excess}; shorten one");
             return Err(Origin::CommandLine.mistake(message));
         }
         let mut warnings = BTreeSet::new();

@@ -208,6 +208,7 @@ impl Parameters {
                 "-C" | "-U" => kind.op == Op::Send,
                 "-r" => kind.op == Op::Stream,
                 "-y" => kind.op == Op::Am,
+                "-M" => *value != "single" || self.threads == 1,
                 "-z" => !kind.op.is_atomic(),
                 _ => true,
             };

@@ -1,0 +1,101 @@
+//! The parsers. Each target says whether its input was accepted.
+
+use std::path::Path;
+
+use bench_core::record::{FORMAT, Header, Run};
+use bench_core::{host, journal, process, text, units};
+use reports::{Comparison, Export, Report, Summary};
+use scenarios::perftest::{Request, ib, ucx};
+use transports::REGISTRY;
+
+pub type Target = fn(&[u8]) -> bool;
+
+pub fn named(name: &str) -> Target {
+    match name {
+        "sizes" => sizes,
+        "scenarios" => {
+            |bytes| in_file(bytes, |path| scenarios::plan(&[path], &[], REGISTRY).is_ok())
+        }
+        "batches" => batches,
+        "imports" => imports,
+        "frames" => frames,
+        "results" => {
+            |bytes| in_file(bytes, |path| journal::read(path).is_ok_and(|run| report(&run)))
+        }
+        "snapshots" => |bytes| in_file(bytes, snapshots),
+        _ => panic!("there is no target {name}"),
+    }
+}
+
+fn in_file(bytes: &[u8], read: impl FnOnce(&Path) -> bool) -> bool {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    read(file.path())
+}
+
+fn sizes(bytes: &[u8]) -> bool {
+    let text = &String::from_utf8_lossy(bytes);
+    let _ = (units::parse_count(text), units::parse_duration(text), units::parse_rate(text));
+    let _ = (units::parse_bandwidth(text), units::parse_percentage(text), host::parse_cpus(text));
+    let Ok(size) = units::parse_size(text) else { return false };
+    assert_eq!(units::parse_size(&units::format_size(size)), Ok(size));
+    true
+}
+
+/// The same words are tried as perftest's command line.
+fn batches(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    let words: Vec<String> = text.split_whitespace().skip(1).map(String::from).collect();
+    let verbs = bench_core::backend::Descriptor::find(REGISTRY, "verbs").unwrap();
+    for tool in ["ib_write_bw", "ib_send_lat", "ib_atomic_bw"] {
+        if let Ok(Request::Run(command)) = ib::Command::parse(tool, &words, verbs) {
+            command.cases(&command).iter().for_each(|case| drop(case.id()));
+        }
+    }
+    in_file(bytes, |path| {
+        let words = ["-l".into(), "-b".into(), path.display().to_string()];
+        let Ok(Request::Run(command)) = ucx::Command::parse(&words) else { unreachable!() };
+        command.tests().is_ok()
+    })
+}
+
+fn imports(bytes: &[u8]) -> bool {
+    let files = [("file".into(), text::decode(bytes).unwrap_or_default())];
+    let Ok(import) = reports::import::import(&files, &Default::default()) else { return false };
+    let [putget, name, started] = Default::default();
+    let header = Header { format: FORMAT, putget, name, started, plan: import.plan };
+    // What is imported must open again.
+    let folder = tempfile::tempdir().unwrap();
+    let mut stored = journal::Journal::create(folder.path(), header).unwrap();
+    for trial in import.trials {
+        stored.append(bench_core::record::Record::Trial(trial.into())).unwrap();
+    }
+    assert!(report(&journal::read(folder.path()).unwrap()));
+    true
+}
+
+/// Bytes without a frame's header get one, or nearly every change would end at its length.
+fn frames(bytes: &[u8]) -> bool {
+    let bytes = &bytes[..bytes.len().min(60_000)];
+    let header = [&b"PG\x01\0"[..], &(bytes.len() as u32).to_le_bytes()].concat();
+    let framed = [if bytes.starts_with(b"PG") { &[] } else { &header[..] }, bytes].concat();
+    process::rehearse(&framed, REGISTRY).unwrap() > 0
+}
+
+fn snapshots(path: &Path) -> bool {
+    let Ok(snapshot) = doctor::Snapshot::load(path) else { return false };
+    let bare = doctor::Snapshot::of_facts(Default::default());
+    let _ = (doctor::matrix(&snapshot), doctor::findings(&snapshot));
+    !doctor::diff(&snapshot, &bare, ["a", "b"]).is_empty()
+}
+
+fn report(run: &Run) -> bool {
+    let Ok(summary) = Summary::of(run) else { return false };
+    let _ = (reports::table(&summary), reports::warnings(&summary), reports::csv(&summary));
+    let runs = vec![("a", &summary), ("b", &summary)];
+    let comparisons = Vec::from_iter(Comparison::of_runs(runs[0], runs[1], 0.05));
+    comparisons.iter().for_each(|comparison| drop(comparison.text()));
+    let report = Report::new(runs, comparisons);
+    assert!(!report.html().contains("<img"), "text became markup");
+    [Export::Md, Export::Hlog].iter().all(|&format| report.export(format, |_, _| Ok(())).is_ok())
+}

@@ -6,9 +6,9 @@ use bench_core::cluster::{PairFigures, Traffic};
 use bench_core::record::{Outcome, WarningKind};
 use rustix::process::Signal;
 
-use crate::processes::{THREE_CASES, eventually, signal};
+use crate::support::processes::{THREE_CASES, eventually, signal};
 use crate::support::{Output, Putget, assert_contains, putget, tests};
-use crate::two_hosts::network::{Host, Network, behind, v4};
+use crate::two_hosts::network::{Host, Network, v4};
 
 tests![
     all_pairs_on_eight_hosts_names_the_throttled_link[Namespaces, Program("mpirun.openmpi")],
@@ -37,7 +37,7 @@ fn launch(launcher: &str, network: &Network, per_host: usize, flags: &str) -> Pu
         "rank=${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}; case $rank in {entries} esac; echo $! >pid$rank; wait $!"
     );
     let words = format!("{} {launcher} -n {ranks} sh rank.sh", network.switch.entry());
-    behind(words.split(' '), putget(&format!("run {flags}"))).with_file("rank.sh", script)
+    putget(&format!("run {flags}")).behind(words.split(' ')).with_file("rank.sh", script)
 }
 
 fn traffic(output: &Output) -> Vec<Traffic> {
@@ -88,7 +88,7 @@ fn two_ranks_need_no_flag() {
     let host = Host::new("alone");
     for launcher in [OPEN_MPI, MPICH] {
         let run = putget(&format!("run --transport shm {SHORT}"));
-        let output = host.runs(behind(format!("{launcher} -n 2").split(' '), run)).exits(0);
+        let output = host.runs(run.behind(format!("{launcher} -n 2").split(' '))).exits(0);
         assert_eq!(&output.only_row()["case"], "shm put bandwidth host:host 16KiB window=32");
         assert_eq!(output.record().hosts.target.facts["address"], "127.0.0.1");
         assert_eq!(output.stdout.matches("1 measured").count(), 1);
@@ -185,7 +185,7 @@ fn slurm_runs_a_ring_on_two_nodes() {
     let cluster = concat!(env!("CARGO_MANIFEST_DIR"), "/ci/slurm-cluster");
     let mut run = putget("");
     run.command.args(format!("run --transport tcp --pattern ring {SHORT}").split(' '));
-    let output = behind([cluster, "sh", "-c", script, "sh"], run).exits(0);
+    let output = run.in_script(script).behind([cluster]).exits(0);
     for folder in ["out", "pmi"] {
         let run = bench_core::journal::read(&output.path(folder)).unwrap();
         let hosts: Vec<&String> = run.ranks.values().map(|host| &host.facts["hostname"]).collect();

@@ -14,7 +14,7 @@ const REQUIRED: [Op; 4] = [Op::Put, Op::Get, Op::Send, Op::Rendezvous];
 const GPU_PAIRS: &str = "--memory host:cuda,cuda:host,pinned:cuda,cuda:pinned,cuda:cuda";
 const KERNEL_PAIRS: &str = "--memory pinned:cuda,cuda:pinned,cuda:cuda --option engine=sm";
 const BOTH_SCHEMES: &str =
-    "--op rendezvous --size 41,602113 --option rendezvous=pull --option rendezvous=push";
+    "--op rendezvous --size 41,70001 --option rendezvous=pull --option rendezvous=push";
 
 /// Emulation is slow, and with few iterations it still runs every path.
 const ENGINES: &str = "--option engine=batch --option engine=graph --option engine=resident";

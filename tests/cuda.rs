@@ -45,6 +45,10 @@ fn what_is_lacking_is_named() {
     row("--memory cuda --working-set 2GiB").assert("skipped", "does not fit");
     row("--memory cuda-managed:cuda --working-set 500MiB").assert("skipped", "does not fit");
     row("--memory cuda:cuda@1 --env STAND_IN_NO_PEER=1").assert("skipped", "no peer access");
+    row("--memory cuda --env STAND_IN_STUB=1").assert("skipped", "the toolkit's stub");
+    row("--memory cuda --env STAND_IN_VERSION=10020").assert("skipped", "CUDA 10.2 is too old");
+    row("--memory cuda --env STAND_IN_VERSION=11020 --option engine=graph")
+        .assert("skipped", "CUDA 11.4 or later");
 }
 
 fn staging_is_never_silent() {

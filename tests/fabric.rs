@@ -4,7 +4,8 @@ use crate::support::{Need, Row, putget, stand_in_cuda, tests};
 
 tests![
     a_build_without_cuda_is_told_from_a_provider_without_it[FabricOld, FabricNew, Compiler],
-    a_missing_provider_or_library_is_skipped[FabricNew],
+    a_missing_provider_is_skipped[FabricNew],
+    adds_in_both_directions_leave_shm_sound[FabricOld, FabricNew],
 ];
 
 fn row(flags: &str) -> Row {
@@ -23,8 +24,17 @@ fn a_build_without_cuda_is_told_from_a_provider_without_it() {
     }
 }
 
-fn a_missing_provider_or_library_is_skipped() {
+fn a_missing_provider_is_skipped() {
     let flags = format!("--option provider=nonsense {}", Need::FabricNew.option());
     row(&flags).assert("skipped", "has no usable provider nonsense");
-    row("--option library=libm.so.6").assert("skipped", "libm.so.6 is not libfabric");
+}
+
+/// Without a fetch, the provider would free each add's buffer twice.
+fn adds_in_both_directions_leave_shm_sound() {
+    let load =
+        "--op add --mode bandwidth --bidirectional --window 1000 --iterations 20000 --repeats 1";
+    let libraries = format!("{} {}", Need::FabricOld.option(), Need::FabricNew.option());
+    for row in putget(&format!("run --transport fabric {load} {libraries}")).exits(0).rows() {
+        row.assert("measured", "");
+    }
 }

@@ -13,16 +13,18 @@ mod doctor;
 mod fabric;
 mod faults;
 mod import;
+mod install;
+mod limits;
 mod measurement;
 mod mercury;
 mod nightly;
 mod perftest;
-mod processes;
 mod report;
 mod support;
 mod two_hosts;
 mod ucx;
 mod verbs;
+mod verification;
 
 use libtest_mimic::Arguments;
 
@@ -40,15 +42,17 @@ fn main() {
         fabric::tests,
         faults::tests,
         import::tests,
+        install::tests,
+        limits::tests,
         measurement::tests,
         mercury::tests,
         nightly::tests,
         perftest::tests,
-        processes::tests,
         report::tests,
         two_hosts::tests,
         ucx::tests,
         verbs::tests,
+        verification::tests,
     ];
     let tests = modules.iter().flat_map(|tests| tests()).map(support::Test::into_trial);
     libtest_mimic::run(&arguments, tests.collect()).exit();

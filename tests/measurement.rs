@@ -9,12 +9,12 @@ tests![
     an_open_loop_keeps_its_schedule,
     an_open_loop_counts_queueing,
     a_window_times_post_to_completion,
+    the_user_may_choose_how_many_are_timed,
     too_few_samples_leave_percentiles_empty,
     sides_get_distinct_cores[TwoCores],
     one_core_for_both_sides_is_warned_of,
     placement_that_does_not_exist_is_skipped,
     memory_is_bound_to_a_node,
-    a_buffer_beyond_free_memory_is_skipped,
 ];
 
 fn figures_agree_with_each_other() {
@@ -90,6 +90,13 @@ fn a_window_times_post_to_completion() {
     assert!(row.number("max_ns") > 4.0 * row.number("mean_ns"), "{row:#?}");
 }
 
+fn the_user_may_choose_how_many_are_timed() {
+    for (every, samples) in [(1, 200.0), (8, 25.0)] {
+        let row = putget(&format!("{ONE_CASE} --sample-every {every}")).exits(0).only_row();
+        assert_eq!([row.number("sample_every"), row.number("samples")], [every.into(), samples]);
+    }
+}
+
 fn too_few_samples_leave_percentiles_empty() {
     let output =
         putget("run --transport shm --size 8 --mode bandwidth --iterations 99 --repeats 1")
@@ -130,17 +137,5 @@ fn memory_is_bound_to_a_node() {
     match &row["outcome"] {
         "skipped" => row.assert("skipped", "CAP_SYS_NICE"),
         _ => row.assert("measured", ""),
-    }
-}
-
-fn a_buffer_beyond_free_memory_is_skipped() {
-    let rows = putget("run --transport shm,tcp --mode latency --size 1TiB --memory host,huge")
-        .exits(1)
-        .rows();
-    for row in rows {
-        row.assert(
-            "skipped",
-            if &row["source_memory"] == "huge" { "vm.nr_hugepages" } else { "free memory" },
-        );
     }
 }

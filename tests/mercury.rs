@@ -6,6 +6,7 @@ tests![
     device_memory_over_tcp_says_why_not[Mercury, FabricNew, Compiler],
     a_libfabric_without_cuda_gives_its_own_reason[Mercury, FabricNew, Compiler],
     a_protocol_that_does_not_exist_is_skipped[Mercury],
+    ucx_gets_the_users_devices[Mercury],
 ];
 
 fn row(flags: &str) -> Row {
@@ -36,4 +37,9 @@ fn a_protocol_that_does_not_exist_is_skipped() {
     let row = row("--option protocol=ofi+nonsense");
     row.assert("skipped", "cannot start ofi+nonsense");
     row.assert("skipped", "printed: ");
+}
+
+fn ucx_gets_the_users_devices() {
+    let row = row("--option protocol=ucx+tcp --env UCX_NET_DEVICES=nonesuch");
+    assert!(row["reason"].contains("nonesuch"), "{row:#?}");
 }

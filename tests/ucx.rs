@@ -9,7 +9,8 @@ tests![
     an_option_that_does_not_suit_is_refused,
     a_target_that_does_not_progress_serves_no_emulation[UcxOld],
     a_sleeping_target_leaves_its_core[UcxOld, TwoCores],
-    a_library_that_cannot_serve_is_skipped,
+    a_header_beyond_the_workers_limit_is_skipped[UcxOld, UcxNew],
+    an_old_ucx_does_not_grow_with_the_traffic[UcxOld],
     gpu_memory_needs_a_cuda_build[UcxOld, Compiler],
     the_librarys_own_reason_is_kept[UcxNew],
 ];
@@ -129,6 +130,7 @@ fn an_option_that_does_not_suit_is_refused() {
         ("--op send --option layout=iov --option segments=3+4", "do not add up to the size, 8"),
         ("--op send --option progress=own", "only while its receiver progresses"),
         ("--op put --option wait=event", "a put wakes nobody"),
+        ("--op put --threads 2 --option thread-mode=single", "use thread-mode=serialized"),
     ] {
         assert_contains(&ucx(&format!("--size 8 {flags}"), 2).stderr, reason);
     }
@@ -149,15 +151,30 @@ fn a_sleeping_target_leaves_its_core() {
     assert!(output.measurements()[0].sides.target.cpu_use < 0.5);
 }
 
-fn a_library_that_cannot_serve_is_skipped() {
-    for (library, reason) in [
-        ("/no/such/libucp.so", "/no/such/libucp.so: cannot open shared object file"),
-        ("/proc/version", "--option library=PATH"),
-        ("libm.so.6", "is not the libucp of UCX 1.13 or later"),
+fn a_header_beyond_the_workers_limit_is_skipped() {
+    let flags = format!("{} {}", Need::UcxOld.option(), Need::UcxNew.option());
+    for row in ucx(&format!("--op am --size 8 --option am-header=1048576 {flags}"), 1).rows() {
+        row.assert("skipped", "lower am-header");
+    }
+}
+
+/// It would keep every active message that had to wait, and queue every add.
+fn an_old_ucx_does_not_grow_with_the_traffic() {
+    for case in [
+        "--op am --size 20003 --iterations 10000 --option layout=iov --env UCX_RNDV_THRESH=inf",
+        "--op add --iterations 100000 --option allocator=user --env UCX_TLS=sm",
     ] {
-        ucx(&format!("--size 8 --option library={library}"), 1)
-            .only_row()
-            .assert("skipped", reason);
+        let common = format!("--mode bandwidth --repeats 1 {}", Need::UcxOld.option());
+        let peaks = |flags| {
+            let run = putget(&format!("run --transport ucx {common} {case} {flags}"));
+            let sides = run.exits(0).measurements().remove(0).sides;
+            [sides.initiator, sides.target].map(|side| side.peak_memory_bytes.unwrap())
+        };
+        let (few, many) = (peaks("--iterations 100 --warmup 0"), peaks(""));
+        assert!(
+            many.iter().zip(few).all(|(&many, few)| many < few + (16 << 20)),
+            "{few:?} {many:?}"
+        );
     }
 }
 

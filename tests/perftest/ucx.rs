@@ -125,13 +125,14 @@ fn every_host_line_of_ucxs_batch_files_gives_a_row() {
         ("msg_pow2_iov", "-t tag_lat -D iov,iov"),
         ("msg_pow2_large", "-t ucp_put_bw"),
     ] {
-        let path = folder.join(file);
-        let text = std::fs::read_to_string(&path).unwrap();
+        // The two largest messages would take up to 8 GiB of memory.
+        let text = std::fs::read_to_string(folder.join(file)).unwrap();
+        let text = text.split("\n1073741824 ").next().unwrap();
         let tests = text.lines().filter(|line| !line.starts_with('#') && !line.trim().is_empty());
         let (on_gpu, on_host): (Vec<_>, Vec<_>) = tests.partition(|line| line.contains("cuda"));
 
-        let mut run =
-            putget(&format!("ucx_perftest -l -v -f {flags} -b {} -b few", path.display()));
+        let mut run = putget(&format!("ucx_perftest -l -v -f {flags} -b {file} -b few"))
+            .with_file(file, text);
         run.command.env("CUDA_VISIBLE_DEVICES", "");
         let output = run.with_file("few", "few -n 1 -w 0").exits(0);
         let labels =
@@ -171,11 +172,13 @@ fn a_link_runs_a_batch_file_from_windows_and_reports() {
 }
 
 fn a_failed_test_fails_the_batch() {
-    let batch = "first -H 8\nhuge -H 1M\nodd -t ucp_add -s 3\nlast -C";
-    let output =
-        putget("ucx_perftest -l -t ucp_am_lat -n 9 -vf -b b").with_file("b", batch).exits(1);
+    let batch = "first -H 8\nlost -e\nodd -t ucp_add -s 3\nlast -C";
+    let mut run = putget("ucx_perftest -l -t ucp_am_lat -n 9 -vf -b b").with_file("b", batch);
+    // No shared-memory transport of this UCX can report a dead peer.
+    run.command.env("UCX_TLS", "sm");
+    let output = run.exits(1);
     assert!(output.stdout.contains("\nfirst,") && output.stdout.contains("\nlast,"));
-    assert_contains(&output.stderr, "error: huge: ");
+    assert_contains(&output.stderr, "error: lost: ");
     assert_contains(&output.stderr, "skipped: odd: add works on one word");
     assert_contains(&output.stderr, "warning: -C has no effect on ucp_am_lat");
 }

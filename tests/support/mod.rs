@@ -1,6 +1,7 @@
 //! What the tests share: running putget, and knowing what this machine has.
 
 mod needs;
+pub mod processes;
 mod putget;
 
 use libtest_mimic::{Completion, Trial};

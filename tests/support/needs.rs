@@ -126,7 +126,11 @@ impl Need {
 
     /// The flag that selects a library.
     pub fn option(self) -> String {
-        format!("--option library={}", self.find_library().expect("the test names this need"))
+        format!("--option library={}", self.library())
+    }
+
+    pub fn library(self) -> String {
+        self.find_library().expect("the test names this need")
     }
 }
 

@@ -48,6 +48,22 @@ impl Putget {
         self
     }
 
+    /// The same command with these words in front.
+    pub fn behind<'w>(mut self, words: impl IntoIterator<Item = &'w str>) -> Self {
+        let mut command = Command::new("env");
+        command.args(words).arg(self.command.get_program()).args(self.command.get_args());
+        command.envs(self.command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.current_dir(&self.folder);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        self.command = command;
+        self
+    }
+
+    /// Runs it here, by a script in which `"$@"` is putget.
+    pub fn in_script(self, script: &str) -> Self {
+        self.behind(["sh", "-c", script, "-"])
+    }
+
     pub fn finish(self, child: Child) -> Output {
         let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();

@@ -142,6 +142,7 @@ extern "C" {
 
 int cuInit(unsigned) {
     ANYWHERE;
+    if (getenv("STAND_IN_STUB")) return 34;
     const char *list = getenv("CUDA_VISIBLE_DEVICES");
     visible.clear();
     for (char digit : std::string(list ? list : "0,1"))
@@ -153,7 +154,10 @@ int cuGetErrorName(int error, const char **name) {
     return OK;
 }
 int cuGetErrorString(int, const char **text) { return *text = "from the stand-in", OK; }
-int cuDriverGetVersion(int *version) { return *version = 12000, OK; }
+int cuDriverGetVersion(int *version) {
+    const char *chosen = getenv("STAND_IN_VERSION");
+    return *version = chosen ? atoi(chosen) : 12000, OK;
+}
 int cuDeviceGetCount(int *count) { return *count = visible.size(), OK; }
 int cuDeviceGet(int *device, int number) { return *device = visible.at(number), OK; }
 int cuDeviceGetName(char *name, int len, int) { return snprintf(name, len, "Stand-in GPU"), OK; }

@@ -10,7 +10,7 @@ use bench_core::host;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::processes::{THREE_CASES, children, eventually, is_running, signal};
+use crate::support::processes::{THREE_CASES, children, eventually, is_running, signal};
 use crate::support::{Need, Output, Putget, assert_contains, putget, tests};
 use network::{Host, Network, v4, v6};
 use server::{Server, knock, receive, send};
@@ -27,8 +27,8 @@ tests![
     a_server_takes_one_client_at_a_time_and_outlives_it,
     a_killed_server_costs_the_rest_of_the_run,
     a_client_calls_again_when_the_servers_agent_is_killed,
-    a_cut_link_is_named_and_the_server_recovers[Namespaces],
-    a_lossy_link_is_slow_and_still_verified[Namespaces],
+    a_cut_link_is_named_and_the_server_recovers[Namespaces, UcxOld, FabricOld],
+    a_lossy_link_is_slow_and_still_verified[Namespaces, UcxOld, FabricOld],
     a_thousand_clients_leave_a_server_as_it_was,
     bad_flags_are_refused,
 ];
@@ -172,7 +172,7 @@ fn another_version_or_program_is_named() {
     let server = Server::on_loopback("");
     let mut socket = TcpStream::connect(server.address).unwrap();
     send(&mut socket, &json!({ "putget": "9\u{1b}[2J", "service": "putget serve" }));
-    server.await_log("and the client putget 9?[2J; install the same version", 1);
+    server.await_log("and the client putget 9 [2J; install the same version", 1);
 }
 
 fn strays_hold_up_nobody() {
@@ -251,30 +251,41 @@ fn a_client_calls_again_when_the_servers_agent_is_killed() {
     );
 }
 
+const OVER_TCP: [&str; 3] = [
+    "--transport tcp",
+    "--transport ucx --env UCX_TLS=tcp --env UCX_NET_DEVICES=net0",
+    "--transport fabric --option provider=tcp",
+];
+
 fn a_cut_link_is_named_and_the_server_recovers() {
     let network = Network::of(2);
     let server = serve(&network, "");
-    let (client, process) = underway(call(&network, &v4(1), "three.toml"));
-    let helpers = helpers(&server);
-    network.switch.run("ip link set port1 nomaster");
-    let journal = client.folder.path().join("out");
-    eventually(|| bench_core::journal::read(&journal).ok()?.trials.get(1).cloned());
-    network.switch.run("ip link set port1 master switch");
+    for stack in OVER_TCP {
+        let (client, process) = underway(call(&network, &v4(1), &format!("three.toml {stack}")));
+        let helpers = helpers(&server);
+        network.switch.run("ip link set port1 nomaster");
+        let journal = client.folder.path().join("out");
+        eventually(|| bench_core::journal::read(&journal).ok()?.trials.get(1).cloned());
+        network.switch.run("ip link set port1 master switch");
 
-    let [_, cut, after] = client.finish(process).rows().try_into().unwrap();
-    cut.assert("timed-out", "the target at 192.0.2.2 does not answer: its link is cut");
-    after.assert("measured", "");
-    await_end(helpers);
+        let [_, cut, after] = client.finish(process).rows().try_into().unwrap();
+        cut.assert("timed-out", "the target at 192.0.2.2 does not answer: its link is cut");
+        after.assert("measured", "");
+        await_end(helpers);
+    }
 }
 
 fn a_lossy_link_is_slow_and_still_verified() {
     let network = Network::of(2);
     let _server = serve(&network, "");
-    // A queue of a few packets drops the rest of each burst.
-    network.switch.run("tc qdisc add dev port1 root tbf rate 100mbit burst 4k limit 12k");
-    let flags = format!("--transport tcp --mode bandwidth {SHORT}");
-    call(&network, &v4(1), &flags).exits(0).only_row().assert("measured", "");
-    network.switch.run("tc -s qdisc show dev port1 | grep -q 'dropped [1-9]'");
+    for stack in OVER_TCP {
+        // A queue of a few packets drops the rest of each burst.
+        network.switch.run("tc qdisc add dev port1 root tbf rate 100mbit burst 4k limit 12k");
+        let flags = format!("{stack} --mode bandwidth {SHORT}");
+        call(&network, &v4(1), &flags).exits(0).only_row().assert("measured", "");
+        network.switch.run("tc -s qdisc show dev port1 | grep -q 'dropped [1-9]'");
+        network.switch.run("tc qdisc del dev port1 root");
+    }
 }
 
 fn a_thousand_clients_leave_a_server_as_it_was() {

@@ -82,7 +82,7 @@ impl Host {
     }
 
     pub fn runs(&self, putget: Putget) -> Putget {
-        behind(self.entry().split(' '), putget)
+        putget.behind(self.entry().split(' '))
     }
 }
 
@@ -90,15 +90,4 @@ impl Drop for Host {
     fn drop(&mut self) {
         self.0.wait().unwrap();
     }
-}
-
-/// The same command with these words in front.
-pub fn behind<'w>(words: impl IntoIterator<Item = &'w str>, mut putget: Putget) -> Putget {
-    let mut command = Command::new("env");
-    command.args(words).arg(putget.command.get_program()).args(putget.command.get_args());
-    command.envs(putget.command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    command.current_dir(&putget.folder);
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    putget.command = command;
-    putget
 }

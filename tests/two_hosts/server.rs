@@ -8,7 +8,7 @@ use std::process::Child;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::processes::{eventually, signal};
+use crate::support::processes::{eventually, signal};
 use crate::support::{Putget, putget};
 
 pub struct Server {

@@ -5,11 +5,11 @@
 //! them at run time, and a missing one is a skipped case.
 #![allow(unsafe_code)]
 
+mod arrivals;
 mod cuda;
 mod fabric;
 #[cfg(feature = "self-check")]
 mod faulty;
-mod flags;
 mod gpu;
 mod loader;
 mod mailbox;

@@ -3,6 +3,7 @@
 mod bounce;
 mod engine;
 mod link;
+mod reach;
 mod route;
 mod stream;
 

@@ -229,3 +229,12 @@ impl Endpoint {
         Error::failed(format!("{error}; the provider says: {}", detail.unwrap_or_default()))
     }
 }
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        // cxi refuses to close an endpoint that has regions bound to it.
+        if self.info.needs(FI_MR_ENDPOINT) {
+            self.regions.clear();
+        }
+    }
+}

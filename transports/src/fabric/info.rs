@@ -90,8 +90,9 @@ impl Info {
             Some(info) if has_build => return Ok(info),
             Some(_) => build_lacks,
             None if query.ask(messages)?.is_none() => format!(
-                "{about} has no usable provider {provider}{}; see `fi_info -t FI_EP_RDM`",
-                query.device.map(|device| format!(" with the device {device}")).unwrap_or_default()
+                "{about} has no usable provider {provider}{}; see `fi_info -t FI_EP_RDM`{}",
+                query.device.map(|device| format!(" with the device {device}")).unwrap_or_default(),
+                if provider == "shm" { ", and whether /dev/shm has room" } else { "" }
             ),
             None if query.ask(on_host)?.is_none() => {
                 format!("the provider {provider} has no {lack}; use another")

@@ -13,6 +13,7 @@ use super::endpoint::{Access, Endpoint};
 use super::info::Info;
 use super::library::{Library, invoke};
 use super::sys::*;
+use crate::arrivals::Taken;
 use crate::memory::{self, Sharing};
 
 const DATA_TAG: u64 = 1;
@@ -76,6 +77,8 @@ pub struct FabricLink {
     size: usize,
     source: Memory,
     on_device: bool,
+    /// The shm provider frees a buffer twice after an add that asks for delivery and fetches nothing.
+    add_fetches: bool,
     data_tag: Option<u64>,
     local: Pair<usize>,
     access: Pair<Option<Access>>,
@@ -86,7 +89,7 @@ pub struct FabricLink {
     signal_receives: Box<[Operation]>,
     unposted_receives: Vec<usize>,
     signals: [u64; Signal::COUNT],
-    arrivals_taken: u64,
+    taken: Taken,
     /// Some providers answer one receive too many with an error, not with "try again".
     receives_left: usize,
     entries: [fi_cq_data_entry; 32],
@@ -159,6 +162,7 @@ impl FabricLink {
             size: setup.size(),
             source: case.memory.source,
             on_device: case.memory.on_device(),
+            add_fetches: endpoint.info.describe().starts_with("shm"),
             data_tag: (setup.option("messages") != Some("untagged")).then_some(DATA_TAG),
             local: setup.addresses(),
             access,
@@ -169,7 +173,7 @@ impl FabricLink {
             signal_receives: (0..SIGNAL_DEPTH).map(receive).collect(),
             unposted_receives: (0..SIGNAL_DEPTH).collect(),
             signals: [0; Signal::COUNT],
-            arrivals_taken: 0,
+            taken: Taken::default(),
             receives_left: endpoint.info.most_receives().saturating_sub(SIGNAL_DEPTH).max(1),
             entries: [Default::default(); 32],
             buffers: (setup.buffers.clone(), scratch),
@@ -265,7 +269,9 @@ impl FabricLink {
                 data: 0,
             };
             match self.op {
-                Op::Add => invoke!(ep, atomic => writemsg(ep, &message, flags)),
+                Op::Add if !self.add_fetches => {
+                    invoke!(ep, atomic => writemsg(ep, &message, flags))
+                }
                 Op::CompareSwap => {
                     invoke!(ep, atomic => compwritemsg(ep, &message, &compare, message.desc, 1, &mut result, &mut descriptor, 1, flags))
                 }
@@ -372,13 +378,7 @@ impl Link for FabricLink {
                 self.receives_left -= usize::from(receives && posted == Posted::Pending);
                 Ok(posted)
             }
-            Action::Arrival if self.arrivals_taken == self.signals(Signal::Arrived) => {
-                Ok(Posted::Busy)
-            }
-            Action::Arrival => {
-                self.arrivals_taken += 1;
-                Ok(Posted::Done)
-            }
+            Action::Arrival => Ok(self.taken.next(self.signals(Signal::Arrived))),
             Action::Register(address) => {
                 let closed = self.endpoint.register(*address, self.size, self.source)?.close();
                 self.endpoint.library.check(closed, "fi_close").map(|()| Posted::Done)
@@ -426,6 +426,7 @@ impl Link for FabricLink {
             Op::Get => "read",
             Op::Rendezvous => "RMA",
             Op::Register => "fi_mr_regattr and fi_close",
+            Op::Add if self.add_fetches => "fetching atomic",
             Op::Send if self.data_tag.is_some() => "tagged message",
             Op::Send => "untagged message",
             _ => "atomic",

@@ -95,6 +95,7 @@ impl Backend for Fabric {
                 "option provider=tcp or provider=verbs",
             )?;
         }
+        memory::admit(peer)?;
         let case = setup.case;
         let scheme = (case.op == Op::Rendezvous).then(|| Scheme::chosen(case, Scheme::Pull));
         rendezvous::connect(link::FabricLink::connect(self.0, setup, peer)?, scheme, setup)

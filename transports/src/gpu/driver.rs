@@ -6,6 +6,9 @@ use std::sync::LazyLock;
 use bench_core::{Error, Result};
 use cudarc::driver::sys::{self, CUresult};
 
+/// cudarc panics at a call that the driver lacks.
+const OLDEST: i32 = 11000;
+
 /// Calls a driver function. An error names it.
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
@@ -55,17 +58,32 @@ fn start() -> Result<Driver> {
         ));
     }
     let mut driver = Driver { gpus: 0, version: 0 };
-    // SAFETY: the outputs are live integers.
+    // SAFETY: the symbol is not called, and the outputs are live integers.
     unsafe {
-        call!(cuInit(0)).map_err(|error| {
-            let hidden = std::env::var("CUDA_VISIBLE_DEVICES")
-                .map_or("check nvidia-smi".into(), |list| {
-                    format!("CUDA_VISIBLE_DEVICES is {list:?}")
-                });
-            Error::unsupported(format!("no GPU can be used: {error}; {hidden}"))
+        if sys::culib().get::<unsafe extern "C" fn()>(b"cuDriverGetVersion\0").is_err() {
+            let message = "the libcuda.so that was found is no CUDA driver; check LD_LIBRARY_PATH";
+            return Err(Error::unsupported(message));
+        }
+        let started = sys::cuInit(0);
+        check(started, "cuInit").map_err(|error| {
+            let remedy = match std::env::var("CUDA_VISIBLE_DEVICES") {
+                _ if started == CUresult::CUDA_ERROR_STUB_LIBRARY => {
+                    "this libcuda.so is the toolkit's stub; take `stubs` out of LD_LIBRARY_PATH"
+                        .into()
+                }
+                Ok(list) => format!("CUDA_VISIBLE_DEVICES is {list:?}"),
+                Err(_) => "check nvidia-smi".into(),
+            };
+            Error::unsupported(format!("no GPU can be used: {error}; {remedy}"))
         })?;
         call!(cuDeviceGetCount(&mut driver.gpus))?;
         call!(cuDriverGetVersion(&mut driver.version))?;
+    }
+    if driver.version < OLDEST {
+        let (major, minor) = (driver.version / 1000, driver.version % 1000 / 10);
+        return Err(Error::unsupported(format!(
+            "the driver for CUDA {major}.{minor} is too old; putget needs one for 11.0 or later"
+        )));
     }
     Ok(driver)
 }

@@ -8,7 +8,6 @@ use bench_core::buffer::{Export, Request, Storage};
 use bench_core::layout::Rows;
 use bench_core::memory::{Kind, Memory};
 use bench_core::pattern::{Mismatch, Pattern};
-use bench_core::units::format_bytes;
 use bench_core::{Context, Error, Result, host};
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -36,18 +35,11 @@ pub unsafe fn copy(from: usize, to: usize, len: usize) {
     unsafe { std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, len) }
 }
 
-/// Refuses a buffer that would end in the out-of-memory killer. The other side usually needs as
-/// much of the same memory at the same moment, and neither's pages count until they are touched.
+/// A trial's own buffers are checked together beforehand. This is for what a back end adds.
 pub fn check_room(len: usize) -> Result<()> {
-    match host::bytes_field("/proc/meminfo", "MemAvailable") {
-        Some(available) if len as u64 > available / 2 => Err(Error::unsupported(format!(
-            "a buffer of {} is more than half of the {} of free memory; lower `size` or \
-             `working-set`",
-            format_bytes(len as f64),
-            format_bytes(available as f64),
-        ))),
-        _ => Ok(()),
-    }
+    bench_core::room::check(len as u64).map_err(|why| {
+        Error::unsupported(format!("a buffer {why}; lower `size`, `working-set` or `window`"))
+    })
 }
 
 impl HostBuffer {

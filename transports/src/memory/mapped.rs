@@ -14,6 +14,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::gpu::{Gpu, Pin, call};
 
+/// Lets the other side's library copy from and to this process, if that is on this host. Yama,
+/// which Ubuntu turns on, otherwise allows it only to a parent. Both sides call it.
+pub fn admit(peer: &mut Peer) -> Result<()> {
+    if peer.is_local() {
+        let other = libc::c_ulong::from(peer.exchange(&std::process::id())?);
+        // SAFETY: it takes integers. Without Yama it fails, and is not needed.
+        unsafe { libc::prctl(libc::PR_SET_PTRACER, other, 0, 0, 0) };
+        peer.exchange(&())?;
+    }
+    Ok(())
+}
+
 /// What the other side says of one of its buffers.
 #[derive(Serialize, Deserialize)]
 pub struct Remote {

@@ -13,7 +13,7 @@ use bench_core::memory::Memory;
 
 use crate::gpu::Gpu;
 pub use host::{HostBuffer, check_room, copy, huge_page_size};
-pub use mapped::{Mapped, Remote, open_export};
+pub use mapped::{Mapped, Remote, admit, open_export};
 
 /// Whether another process must be able to map a host buffer.
 #[derive(Clone, Copy, PartialEq)]

@@ -7,7 +7,7 @@ use bench_core::backend::Setup;
 use bench_core::memory::Memory;
 use bench_core::{Context, Error, Peer, Result};
 
-use super::DEFAULT_PROTOCOL;
+use super::protocol::Protocol;
 use super::sys::*;
 use crate::loader;
 
@@ -81,26 +81,16 @@ pub struct Class {
     bulks: Vec<Handle>,
 }
 
-/// The protocols over IP listen where the other side already reaches this one.
-fn listen_address(protocol: &str, peer: &Peer) -> Result<String> {
-    let protocol = if protocol == "ucx" { "ucx+all" } else { protocol };
-    let over_ip = ["ofi+tcp", "ofi+sockets", "ucx+"].iter().any(|name| protocol.starts_with(name));
-    Ok(if over_ip && !protocol.contains("://") {
-        format!("{protocol}://{}", peer.address()?)
-    } else {
-        protocol.into()
-    })
-}
-
 impl Class {
     pub fn open(library: &'static Library, setup: &Setup, peer: &Peer) -> Result<Self> {
-        let address = listen_address(setup.option("protocol").unwrap_or(DEFAULT_PROTOCOL), peer)?;
+        let address = Protocol::named(setup.option("protocol")).address(peer)?;
         let name = CString::new(address.as_str()).context("reading the protocol")?;
         let on_device = setup.case.memory.on_device();
         let mut options = hg_init_info::default();
         // Without busy polling, Mercury stalls on some versions of libfabric.
         options.na_init_info.progress_mode = NA_NO_BLOCK;
         options.na_init_info.max_contexts = 1;
+        options.na_init_info.thread_mode = NA_THREAD_MODE_SINGLE;
         options.na_init_info.request_mem_device = on_device;
         // Otherwise a small buffer travels inside the RPC: that is no rendezvous, and the server's
         // CPU then copies it to the destination, which crashes if that is on a GPU.
@@ -140,6 +130,22 @@ impl Class {
         let theirs: CString = peer.exchange(&mine)?;
         // SAFETY: the name ends in a zero, and the output is live.
         unsafe { call!(library, HG_Addr_lookup2(class, theirs.as_ptr(), &mut self.peer)) }
+    }
+
+    /// Makes progress, and runs at most this many callbacks. Unlike `HG_Progress`, these calls take
+    /// no lock for other threads.
+    #[inline(always)]
+    pub fn progress(&self, most: u32) -> Result<()> {
+        let (library, mut ready) = (self.library, 0);
+        // SAFETY: the context is live, and so are the outputs.
+        unsafe {
+            let core = (*self.context.cast::<hg_context>()).core_context;
+            call!(library, HG_Core_event_progress(core, &mut ready))?;
+            if ready > 0 {
+                call!(library, HG_Core_event_trigger(core, most, &mut 0))?;
+            }
+        }
+        Ok(())
     }
 
     /// A handle for calling the other side, again and again.

@@ -2,6 +2,7 @@
 
 mod class;
 mod link;
+mod protocol;
 mod request;
 mod sys;
 
@@ -15,6 +16,7 @@ use bench_core::{Connection, Peer, Result};
 use crate::memory::{self, Sharing};
 use crate::rendezvous;
 use class::Library;
+use protocol::Protocol;
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     name: "mercury",
@@ -43,15 +45,12 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     },
 };
 
-const DEFAULT_PROTOCOL: &str = "na+sm";
-
 fn objection(case: &Case) -> Option<String> {
-    let protocol = case.option("protocol").unwrap_or(DEFAULT_PROTOCOL);
     let message = if !case.memory.on_device() {
         return None;
     } else if case.op == Op::Rpc {
         "the CPU packs an RPC's arguments, so they cannot be in GPU memory; use op rendezvous"
-    } else if protocol.starts_with("na+sm") || protocol.starts_with("sm") {
+    } else if Protocol::named(case.option("protocol")).is_own() {
         "Mercury's na+sm copies with the CPU and cannot move GPU memory; use protocol=ofi+shm, \
          ofi+verbs or ucx"
     } else {
@@ -86,13 +85,13 @@ impl Backend for Mercury {
     }
 
     fn connect(&mut self, setup: &Setup, peer: &mut Peer) -> Result<Connection> {
-        let protocol = setup.option("protocol").unwrap_or(DEFAULT_PROTOCOL);
-        if ["na+sm", "sm", "ofi+shm"].iter().any(|name| protocol.starts_with(name)) {
+        if Protocol::named(setup.option("protocol")).is_local() {
             peer.require_local(
                 "Mercury's shared memory",
                 "option protocol=ofi+tcp, ofi+verbs or ucx",
             )?;
         }
+        memory::admit(peer)?;
         Connection::new(link::MercuryLink::connect(self.0, setup, peer)?, setup)
     }
 }

@@ -86,11 +86,11 @@ pub enum Event {
     Ended(usize, Status),
 }
 
-/// The most callbacks that one `HG_Trigger` may run.
+/// The most callbacks that one poll may run.
 pub const MOST_EVENTS: usize = 64;
 
 thread_local! {
-    /// Callbacks run inside `HG_Trigger` on the polling thread, and only leave their news here.
+    /// Callbacks run inside a poll, on its thread, and only leave their news here.
     pub static EVENTS: RefCell<(usize, [Event; MOST_EVENTS])> =
         const { RefCell::new((0, [Event::Ended(0, 0); MOST_EVENTS])) };
 }

@@ -16,13 +16,13 @@ pub const HG_SUCCESS: Status = 0;
 pub const HG_NOMEM: Status = 5;
 pub const HG_PROTONOSUPPORT: Status = 15;
 pub const HG_OPNOTSUPPORTED: Status = 16;
-pub const HG_TIMEOUT: Status = 20;
 pub const HG_BULK_PUSH: c_int = 0;
 pub const HG_BULK_PULL: c_int = 1;
 pub const HG_BULK_READWRITE: u8 = 3;
 pub const HG_MEM_TYPE_HOST: c_int = 0;
 pub const HG_MEM_TYPE_CUDA: c_int = 1;
 pub const NA_NO_BLOCK: u8 = 1;
+pub const NA_THREAD_MODE_SINGLE: u8 = 3;
 
 /// Zero means the default in every field that has no name here.
 #[repr(C)]
@@ -32,7 +32,7 @@ pub struct na_init_info_4_0 {
     pub progress_mode: u8,
     _addr_format: c_int,
     pub max_contexts: u8,
-    _thread_mode: u8,
+    pub thread_mode: u8,
     pub request_mem_device: bool,
 }
 
@@ -69,7 +69,17 @@ pub struct hg_info {
     pub id: u64,
 }
 
+/// A context starts with this, which the header's `HG_Event_progress` passes on.
+#[repr(C)]
+pub struct hg_context {
+    pub core_context: Handle,
+}
+
+#[allow(clippy::identity_op, reason = "the test reads the offset")]
 const _: () = {
+    ["Offset of field: hg_context::core_context"][offset_of!(hg_context, core_context) - 0usize];
+    ["Offset of field: na_init_info_4_0::thread_mode"]
+        [offset_of!(na_init_info_4_0, thread_mode) - 41usize];
     ["Offset of field: hg_init_info::no_bulk_eager"]
         [offset_of!(hg_init_info, no_bulk_eager) - 84usize];
     ["Offset of field: na_init_info_4_0::progress_mode"]
@@ -120,8 +130,8 @@ functions! {
     HG_Respond(Handle, Callback, *mut c_void, *mut c_void) -> Status;
     HG_Get_input(Handle, *mut c_void) -> Status;
     HG_Free_input(Handle, *mut c_void) -> Status;
-    HG_Progress(Handle, c_uint) -> Status;
-    HG_Trigger(Handle, c_uint, c_uint, *mut c_uint) -> Status;
+    HG_Core_event_progress(Handle, *mut c_uint) -> Status;
+    HG_Core_event_trigger(Handle, c_uint, *mut c_uint) -> Status;
     HG_Bulk_create_attr(Handle, u32, *mut *mut c_void, *const u64, u8, *const hg_bulk_attr, *mut Handle) -> Status;
     HG_Bulk_free(Handle) -> Status;
     HG_Bulk_get_serialize_size(Handle, std::ffi::c_ulong) -> u64;

@@ -13,7 +13,7 @@ use bench_core::{Context, Peer, Result};
 use memmap2::MmapOptions;
 
 use super::ring::Ring;
-use crate::flags::Flags;
+use crate::arrivals::Flags;
 use crate::mailbox::Mailbox;
 use crate::memory::{Mapped, Remote, copy, open_export};
 use crate::word;

@@ -13,6 +13,7 @@ use bench_core::memory::Pair;
 use bench_core::{Context, Error, Peer, Result, host};
 
 use super::wire::{Frame, Reader, Span, Writer};
+use crate::arrivals::Taken;
 use crate::word;
 
 const PUT: u8 = 1;
@@ -63,7 +64,7 @@ pub struct TcpLink {
     finished: VecDeque<Token>,
     signal_limit: usize,
     signals: [u64; Signal::COUNT],
-    arrivals_taken: u64,
+    taken: Taken,
     managed: bool,
     _buffers: Pair<Option<Buffer>>,
 }
@@ -87,7 +88,7 @@ impl TcpLink {
             finished: VecDeque::with_capacity(operations),
             signal_limit: operations + SIGNAL_ROOM,
             signals: [0; Signal::COUNT],
-            arrivals_taken: 0,
+            taken: Taken::default(),
             managed: setup.case.memory.on_device(),
             _buffers: setup.buffers.clone(),
         })
@@ -226,13 +227,7 @@ impl Link for TcpLink {
                 }
             }
             Slot::Receive(row, token) => self.receives.push_back((row, token)),
-            Slot::Arrival if self.arrivals_taken == self.signals(Signal::Arrived) => {
-                return Ok(Posted::Busy);
-            }
-            Slot::Arrival => {
-                self.arrivals_taken += 1;
-                return Ok(Posted::Done);
-            }
+            Slot::Arrival => return Ok(self.taken.next(self.signals(Signal::Arrived))),
         }
         Ok(Posted::Pending)
     }

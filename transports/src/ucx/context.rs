@@ -22,6 +22,8 @@ pub(super) use call;
 /// It is never unloaded: UCX hooks the memory allocator and starts a thread.
 pub struct Library {
     pub api: Ucp,
+    /// Major and minor.
+    pub version: (u32, u32),
     about: String,
 }
 
@@ -46,7 +48,7 @@ impl Library {
                 "{about} is too old; putget needs 1.13 or later"
             )));
         }
-        Ok(Box::leak(Box::new(Self { api, about })))
+        Ok(Box::leak(Box::new(Self { api, version: (major, minor), about })))
     }
 
     pub fn about(&self) -> &str {
@@ -74,6 +76,7 @@ pub struct Needs {
     /// UCP has no flag that forces a tagged send's protocol; the threshold does.
     rendezvous_from: Option<&'static CStr>,
     threaded: bool,
+    fences: bool,
     map_flags: u32,
 }
 
@@ -98,6 +101,7 @@ impl Needs {
             features: feature | UCP_FEATURE_AM | if wakes { UCP_FEATURE_WAKEUP } else { 0 },
             rendezvous_from,
             threaded: case.threads > 1,
+            fences: case.op == Op::Put && case.is_ping_pong() && !case.memory.on_device(),
             map_flags: if is(case, "map", "nonblocking") { UCP_MEM_MAP_NONBLOCK } else { 0 },
         }
     }
@@ -131,9 +135,17 @@ impl Context {
             mt_workers_shared: needs.threaded.into(),
             ..Default::default()
         };
-        // Without PROTO_INFO, UCX leaves the tables for one-sided operations out of what it prints.
-        let settings =
-            [needs.rendezvous_from.map(|size| (c"RNDV_THRESH", size)), Some((c"PROTO_INFO", c"y"))];
+        let is_users = |name| std::env::var_os(name).is_some();
+        let may_choose_fence = library.version >= (1, 19)
+            && !is_users("UCX_FENCE_MODE")
+            && !is_users("UCX_PROTO_ENABLE");
+        let settings = [
+            needs.rendezvous_from.map(|size| (c"RNDV_THRESH", size)),
+            // Without it, UCX leaves the tables for one-sided operations out of what it prints.
+            Some((c"PROTO_INFO", c"y")),
+            // The default fence waits for a round trip. This one does so only between two lanes.
+            (needs.fences && may_choose_fence).then_some((c"FENCE_MODE", c"ep_based")),
+        ];
         let (mut config, mut handle) = (null_mut(), null_mut());
         // SAFETY: every pointer is live, and the configuration is released once.
         unsafe {

@@ -7,7 +7,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bench_core::backend::Setup;
-use bench_core::{Context as _, Peer, Result};
+use bench_core::link::Posted;
+use bench_core::{Context as _, Error, Peer, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::context::{Context, Library, call};
@@ -58,6 +59,7 @@ impl Endpoint {
         let inbox = Rc::new(Inbox::new(library, setup));
         let mut endpoint =
             Self { library, worker, ep: null_mut(), key: null_mut(), inbox, context };
+        endpoint.check_granted(params.thread_mode)?;
         endpoint.handle(inbox::SIGNAL_ID, UCP_AM_FLAG_WHOLE_MSG, Some(inbox::signalled))?;
         let persistent = UCP_AM_FLAG_WHOLE_MSG | UCP_AM_FLAG_PERSISTENT_DATA;
         endpoint.handle(inbox::MESSAGE_ID, persistent, Some(inbox::message_came))?;
@@ -86,6 +88,25 @@ impl Endpoint {
         Ok(endpoint)
     }
 
+    /// A thread mode is only a suggestion, and too long a header is fatal.
+    fn check_granted(&self, thread_mode: ucs_thread_mode_t) -> Result<()> {
+        let fields = UCP_WORKER_ATTR_FIELD_THREAD_MODE | UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER;
+        let mut granted = ucp_worker_attr_t { field_mask: fields.into(), ..Default::default() };
+        // SAFETY: the library fills only the fields that the mask names.
+        unsafe { call!(self.library, ucp_worker_query(self.worker, &mut granted)) }?;
+        let lack = if self.inbox.header.len() > granted.max_am_header {
+            format!(
+                "takes a header of at most {} bytes here; lower am-header",
+                granted.max_am_header
+            )
+        } else if thread_mode == UCS_THREAD_MODE_MULTI && granted.thread_mode != thread_mode {
+            "was built without --enable-mt; use thread-mode=serialized".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::unsupported(format!("{} {lack}", self.library.about())))
+    }
+
     fn handle(&self, id: u32, flags: u32, cb: ucp_am_recv_callback_t) -> Result<()> {
         let fields = UCP_AM_HANDLER_PARAM_FIELD_ID
             | UCP_AM_HANDLER_PARAM_FIELD_FLAGS
@@ -112,6 +133,24 @@ impl Endpoint {
         // SAFETY: the key is what the other side's UCX packed.
         unsafe {
             call!(self.library, ucp_ep_rkey_unpack(self.ep, packed.as_ptr().cast(), &mut self.key))
+        }
+    }
+
+    /// Where this process has mapped the other side's address, if it shares that memory.
+    pub fn mapping_of(&self, remote: usize) -> Option<usize> {
+        let mut near = null_mut();
+        // SAFETY: the key and the output are live.
+        let status = unsafe { self.library.api.ucp_rkey_ptr(self.key, remote as u64, &mut near) };
+        (status == UCS_OK).then_some(near as usize)
+    }
+
+    /// What a call that starts a request came to.
+    #[inline(always)]
+    pub fn posted(&self, request: ucs_status_ptr_t, tried: &str) -> Result<Posted> {
+        match outcome(request) {
+            UCS_OK => Ok(Posted::Done),
+            UCS_INPROGRESS => Ok(Posted::Pending),
+            status => Err(self.library.failure(status, tried)),
         }
     }
 

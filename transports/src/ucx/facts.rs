@@ -6,11 +6,10 @@ use std::path::Path;
 use bench_core::case::{Case, Mode, Op};
 use bench_core::host::Facts;
 use bench_core::memory::{Kind, Memory};
-use bench_core::{Context as _, Error, Result};
+use bench_core::{Error, Result};
 
 use super::context::{Context, Library, Needs};
 use super::endpoint::printed;
-use super::sys::ucp_context_h;
 use crate::loader;
 
 pub fn of(library: &'static Library) -> Result<Facts> {
@@ -20,15 +19,9 @@ pub fn of(library: &'static Library) -> Result<Facts> {
     // A context that cannot be made is for the transfers to report, with UCX's log.
     let needs = Needs::of(&Case::new("ucx", Op::Send, Mode::Latency, 8));
     let Ok(context) = Context::new(library, needs) else { return Ok(facts) };
-    let handle = loader::open(&file, "it was there a moment ago")?;
-    // SAFETY: every UCX declares it so, and the context and the stream are live.
-    let text = unsafe {
-        let print = handle.get::<unsafe extern "C" fn(ucp_context_h, *mut libc::FILE)>(
-            b"ucp_context_print_info\0",
-        );
-        let print = print.context("asking UCX for its transports")?;
-        printed(|stream| print(context.handle, stream))?
-    };
+    // SAFETY: the context and the stream are live.
+    let text =
+        printed(|stream| unsafe { library.api.ucp_context_print_info(context.handle, stream) })?;
     let knows_gpu = context.check_support(Memory::of(Kind::Cuda)).is_ok();
     facts.extend([
         ("components".into(), last_words(&text, "component")),

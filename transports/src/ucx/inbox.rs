@@ -39,6 +39,7 @@ pub struct Ticket {
 #[derive(Clone, Copy)]
 pub struct Wanted {
     pub to: usize,
+    pub at: usize,
     pub count: usize,
     pub token: Token,
     pub params: *const ucp_request_param_t,
@@ -57,14 +58,17 @@ pub struct Inbox {
     pub to_verify: Cell<u64>,
     /// Active messages that stayed in place, and that no receive has counted yet.
     pub seen_in_place: Cell<u64>,
-    pub completed: RefCell<VecDeque<Token>>,
+    completed: Box<[Cell<Token>]>,
+    completions: Cell<usize>,
+    /// Whether a poll may have more to do than report completions.
+    pub needs_care: Cell<bool>,
     /// The first bad status.
     pub failure: Cell<ucs_status_t>,
     pub signals: [Cell<u64>; Signal::COUNT],
     pub announcements_owed: Cell<u64>,
     pub wanted: RefCell<VecDeque<Wanted>>,
-    /// Active messages that UCX keeps for us, until a receive takes them.
-    pub held: RefCell<VecDeque<*mut c_void>>,
+    /// Active messages that UCX keeps for us, until a receive takes them, and which are eager.
+    pub held: RefCell<VecDeque<(*mut c_void, bool)>>,
 }
 
 impl Inbox {
@@ -79,7 +83,9 @@ impl Inbox {
             header: (0..header_len(case)).map(|at| (at % 251) as u8 + 1).collect(),
             to_verify: Cell::new(0),
             seen_in_place: Cell::new(0),
-            completed: VecDeque::with_capacity(2 * setup.depth() + 1).into(),
+            completed: vec![Cell::new(0); 2 * setup.depth() + 1].into(),
+            completions: Cell::new(0),
+            needs_care: Cell::new(case.op == Op::Am || is(case, "wait", "event")),
             failure: Cell::new(UCS_OK),
             signals: Default::default(),
             announcements_owed: Cell::new(0),
@@ -92,6 +98,7 @@ impl Inbox {
     fn note(&self, status: ucs_status_t) {
         if status != UCS_OK && self.failure.get() == UCS_OK {
             self.failure.set(status);
+            self.needs_care.set(true);
         }
     }
 
@@ -110,9 +117,22 @@ impl Inbox {
     pub fn settle(&self, meaning: Meaning) {
         if let Meaning::Announces(_) = meaning {
             self.announcements_owed.set(self.announcements_owed.get() + 1);
+            self.needs_care.set(true);
         }
         if let Meaning::Completes(token) | Meaning::Announces(token) = meaning {
-            self.completed.borrow_mut().push_back(token);
+            self.completed[self.completions.replace(self.completions.get() + 1)].set(token);
+        }
+    }
+
+    pub fn has_completions(&self) -> bool {
+        self.completions.get() > 0
+    }
+
+    /// `completed` calls nothing of UCX's.
+    #[inline(always)]
+    pub fn report(&self, completed: impl FnMut(Token)) {
+        if self.has_completions() {
+            self.completed[..self.completions.take()].iter().map(Cell::get).for_each(completed);
         }
     }
 }
@@ -228,6 +248,6 @@ pub unsafe extern "C" fn message_came(
         inbox.settle(Meaning::Completes(wanted.token));
         return UCS_OK;
     }
-    held.push_back(data);
+    held.push_back((data, is_eager));
     UCS_INPROGRESS
 }

@@ -3,22 +3,24 @@
 use std::ffi::c_void;
 use std::ptr::null;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Release};
 
 use bench_core::backend::Setup;
 use bench_core::buffer::Buffer;
-use bench_core::case::{Case, Op};
+use bench_core::case::{Case, Mode, Op};
 use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
 use bench_core::memory::Pair;
 use bench_core::{Peer, Result};
 
 use super::context::{Context, Registration, call};
-use super::endpoint::{Endpoint, outcome};
+use super::endpoint::Endpoint;
 use super::inbox::{self, Meaning, Wanted};
+use super::messages::Matcher;
 use super::options::is;
 use super::request::{Call, End, Prepared, Slot};
 use super::sys::*;
 use super::{path, stream};
-use crate::flags::Flags;
+use crate::arrivals::{Flags, Taken};
 
 const TAG: ucp_tag_t = 0x7067;
 
@@ -43,6 +45,9 @@ pub struct UcxLink {
     case: Case,
     size: usize,
     remote: u64,
+    /// The same buffer as this process has it, if that is shared memory.
+    mapped: Option<usize>,
+    in_order: bool,
     tag_mask: ucp_tag_t,
     sleeps: bool,
     /// For the data of an announced put, whose completion tells the loops nothing.
@@ -50,8 +55,9 @@ pub struct UcxLink {
     signal: Box<Prepared>,
     announced: Flags,
     arrived: Flags,
-    arrivals_taken: u64,
+    taken: Taken,
     path_of_key: Option<String>,
+    matcher: Option<Matcher>,
     stream: Option<stream::Reader>,
     ends: Pair<End>,
     buffers: Pair<Option<Buffer>>,
@@ -78,11 +84,21 @@ impl UcxLink {
             |exposed: &Arc<Registration>| exposed.with_key(|key| (exposed.address(), key.to_vec()));
         let mine = exposed.as_ref().filter(|_| !case.op.is_message()).map(pack).transpose()?;
         let theirs = endpoint.exchange(&mine, peer)?;
-        let mut path_of_key = None;
-        if let Some((_, key)) = &theirs {
+        let (mut path_of_key, mut in_order, mut mapped) = (None, false, None);
+        if let Some((address, key)) = &theirs {
             let before = endpoint.worker_info()?;
             endpoint.unpack_key(key)?;
-            path_of_key = path::of_key(case, &before, &endpoint.worker_info()?);
+            let (lanes, after) = (endpoint.info()?, endpoint.worker_info()?);
+            path_of_key = path::of_key(case, &before, &after);
+            let path_of = |size| {
+                let case = &Case { size, ..case.clone() };
+                path::of_key(case, &before, &after)
+                    .unwrap_or_else(|| path::of_sender(case, &lanes, &after, None))
+            };
+            in_order = path::is_in_order(&path_of(case.size + 1));
+            if case.op == Op::Add || path::is_by_stores(&path_of(case.size)) {
+                mapped = endpoint.mapping_of(*address);
+            }
         }
         // Unpacking a key can start another exchange between the workers.
         endpoint.exchange(&(), peer)?;
@@ -96,6 +112,8 @@ impl UcxLink {
             case: case.clone(),
             size: setup.size(),
             remote: theirs.map_or(0, |(address, _)| address as u64),
+            mapped,
+            in_order,
             tag_mask: if is(case, "wildcard", "on") { 0 } else { !0 },
             sleeps: is(case, "wait", "event"),
             quiet,
@@ -103,49 +121,28 @@ impl UcxLink {
             endpoint,
             announced: Flags::new(setup),
             arrived: Flags::new(setup),
-            arrivals_taken: 0,
+            taken: Taken::default(),
             path_of_key,
+            matcher: (destination.clone().filter(|_| case.op == Op::Am))
+                .map(|destination| Matcher { destination, size: setup.size() }),
             stream: destination.map(|buffer| stream::Reader::new(buffer, setup.size())),
             ends,
             buffers: setup.buffers.clone(),
         })
     }
 
-    #[inline(always)]
-    fn posted(&self, request: ucs_status_ptr_t, tried: &str) -> Result<Posted> {
-        match outcome(request) {
-            UCS_OK => Ok(Posted::Done),
-            UCS_INPROGRESS => Ok(Posted::Pending),
-            status => Err(self.endpoint.library.failure(status, tried)),
+    /// What a poll does beyond reporting completions.
+    fn take_care(&mut self, progressed: bool) -> Result<()> {
+        self.matcher.iter().try_for_each(|matcher| matcher.catch_up(&self.endpoint))?;
+        let failure = self.endpoint.inbox.failure.get();
+        self.endpoint.library.check(failure, "a request completed with an error")?;
+        for _ in 0..self.endpoint.inbox.announcements_owed.take() {
+            self.signal(Signal::Arrived)?;
         }
-    }
-
-    /// Gives a receive the oldest active message that has come. `None` means that none has.
-    #[inline(always)]
-    fn claim_message(&self, wanted: Wanted) -> Result<Option<Posted>> {
-        let Endpoint { library, worker, ref inbox, .. } = self.endpoint;
-        let held = inbox.held.borrow_mut().pop_front();
-        let Some(data) = held else {
-            let left = inbox.seen_in_place.get().checked_sub(1);
-            return Ok(left.map(|left| inbox.seen_in_place.set(left)).map(|()| Posted::Done));
-        };
-        let Wanted { to, count, params, .. } = wanted;
-        // SAFETY: UCX has held this message for us, and `buffers` keeps the row.
-        let request =
-            unsafe { library.api.ucp_am_recv_data_nbx(worker, data, to as *mut _, count, params) };
-        self.posted(request, "ucp_am_recv_data_nbx").map(Some)
-    }
-
-    fn match_messages(&self) -> Result<()> {
-        let inbox = &self.endpoint.inbox;
-        loop {
-            let Some(wanted) = inbox.wanted.borrow().front().copied() else { return Ok(()) };
-            let Some(posted) = self.claim_message(wanted)? else { return Ok(()) };
-            inbox.wanted.borrow_mut().pop_front();
-            if posted == Posted::Done {
-                inbox.settle(Meaning::Completes(wanted.token));
-            }
+        if self.sleeps && !progressed && !self.endpoint.inbox.has_completions() {
+            self.endpoint.sleep()?;
         }
+        Ok(())
     }
 
     fn has_tagged_message(&self) -> bool {
@@ -170,7 +167,14 @@ impl Link for UcxLink {
         let receives =
             matches!(work, Work::Arrival { .. } | Work::Get { .. } | Work::Receive { .. });
         let end = if receives { &self.ends.destination } else { &self.ends.source };
-        Ok(Slot::new(work, token, &self.case, end, &self.endpoint.inbox))
+        let mut slot = Slot::new(work, token, &self.case, end, &self.endpoint.inbox, self.in_order);
+        // These versions call an add complete while it waits in their queue, which voids the window.
+        let is_windowed = self.case.op == Op::Add && self.case.mode == Mode::Bandwidth;
+        let may_queue = self.mapped.is_none() && self.endpoint.library.version < (1, 16);
+        if is_windowed && may_queue && work != Work::Flush {
+            slot.prepared.params.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
+        }
+        Ok(slot)
     }
 
     #[inline(always)]
@@ -180,7 +184,7 @@ impl Link for UcxLink {
         let (local, params) = (slot.local as *mut c_void, &raw const slot.prepared.params);
         macro_rules! start {
             ($function:ident($($argument:expr),*)) => {
-                self.posted((api.$function)($($argument),*), stringify!($function))
+                self.endpoint.posted((api.$function)($($argument),*), stringify!($function))
             };
         }
         // SAFETY: both addresses are rows of registered buffers that live as long as the two links,
@@ -219,21 +223,26 @@ impl Link for UcxLink {
                     reader.take(&self.endpoint, slot.at)
                 }
                 Call::AmReceive => {
-                    let inbox = &self.endpoint.inbox;
-                    let wanted = Wanted { to: slot.local, count: size, token: slot.token, params };
-                    let is_next = inbox.wanted.borrow().is_empty();
-                    if is_next && let Some(posted) = self.claim_message(wanted)? {
-                        return Ok(posted);
-                    }
-                    inbox.wanted.borrow_mut().push_back(wanted);
-                    Ok(Posted::Pending)
+                    let Slot { local: to, at, token, .. } = *slot;
+                    let matcher = self.matcher.as_ref().expect("a receiver holds a destination");
+                    matcher.receive(&self.endpoint, Wanted { to, at, count: size, token, params })
+                }
+                Call::OrderedPut => {
+                    local.cast::<u8>().add(size).write(self.announced.value());
+                    self.announced.advance();
+                    start!(ucp_put_nbx(ep, local, size + 1, remote, key, params))
                 }
                 Call::FlaggedPut => {
-                    start!(ucp_put_nbx(ep, local, size, remote, key, &self.quiet.params))?;
-                    call!(library, ucp_worker_fence(worker))?;
-                    let flag = byte(self.announced.value());
+                    let put =
+                        start!(ucp_put_nbx(ep, local, size, remote, key, &self.quiet.params))?;
+                    let flag = self.announced.value();
                     self.announced.advance();
-                    start!(ucp_put_nbx(ep, flag, 1, remote + size as u64, key, params))
+                    if let (Posted::Done, Some(base)) = (put, self.mapped) {
+                        AtomicU8::from_ptr((base + slot.at + size) as *mut u8).store(flag, Release);
+                        return Ok(Posted::Done);
+                    }
+                    call!(library, ucp_worker_fence(worker))?;
+                    start!(ucp_put_nbx(ep, byte(flag), 1, remote + size as u64, key, params))
                 }
                 Call::SignalledPut => {
                     start!(ucp_put_nbx(ep, local, size, remote, key, &self.quiet.params))?;
@@ -243,35 +252,20 @@ impl Link for UcxLink {
                     self.signal(Signal::Arrived).map(|_| Posted::Done)
                 }
                 Call::FlagArrival if self.arrived.take(slot.local + size) => Ok(Posted::Done),
-                Call::SignalArrival if self.signals(Signal::Arrived) > self.arrivals_taken => {
-                    self.arrivals_taken += 1;
-                    Ok(Posted::Done)
-                }
-                Call::FlagArrival | Call::SignalArrival => Ok(Posted::Busy),
+                Call::FlagArrival => Ok(Posted::Busy),
+                Call::SignalArrival => Ok(self.taken.next(self.signals(Signal::Arrived))),
                 Call::Register => self.register(slot.local).map(|()| Posted::Done),
             }
         }
     }
 
     #[inline(always)]
-    fn poll(&mut self, mut completed: impl FnMut(Token)) -> Result<()> {
+    fn poll(&mut self, completed: impl FnMut(Token)) -> Result<()> {
         let progressed = self.endpoint.progress();
-        if self.case.op == Op::Am {
-            self.match_messages()?;
+        if self.endpoint.inbox.needs_care.get() {
+            self.take_care(progressed)?;
         }
-        self.endpoint
-            .library
-            .check(self.endpoint.inbox.failure.get(), "a request completed with an error")?;
-        for _ in 0..self.endpoint.inbox.announcements_owed.take() {
-            self.signal(Signal::Arrived)?;
-        }
-        if self.sleeps && !progressed && self.endpoint.inbox.completed.borrow().is_empty() {
-            self.endpoint.sleep()?;
-        }
-        let mut finished = self.endpoint.inbox.completed.borrow_mut();
-        while let Some(token) = finished.pop_front() {
-            completed(token);
-        }
+        self.endpoint.inbox.report(completed);
         Ok(())
     }
 
@@ -283,7 +277,7 @@ impl Link for UcxLink {
         let request = unsafe {
             library.api.ucp_am_send_nbx(ep, inbox::SIGNAL_ID, header, 1, null(), 0, params)
         };
-        self.posted(request, "ucp_am_send_nbx").map(|_| true)
+        self.endpoint.posted(request, "ucp_am_send_nbx").map(|_| true)
     }
 
     #[inline(always)]
@@ -307,6 +301,7 @@ impl Link for UcxLink {
 
     fn enter(&mut self) -> Result<()> {
         self.endpoint.inbox.to_verify.set(self.case.buffers());
+        super::enter_gpus(&self.case);
         self.buffers.enter()
     }
 

@@ -5,6 +5,7 @@ mod endpoint;
 mod facts;
 mod inbox;
 mod link;
+mod messages;
 mod options;
 mod path;
 mod request;
@@ -67,6 +68,14 @@ fn library_allocates(case: &Case, memory: Memory) -> bool {
     memory.kind == Kind::Host && case.option("allocator") != Some("user") && case.op != Op::Register
 }
 
+/// UCX stages through the GPU even on the side that has only host memory, and many times slower if
+/// the thread has no CUDA context. A side that sees no GPU goes without.
+fn enter_gpus(case: &Case) {
+    for memory in case.memory.both().into_iter().filter(|memory| memory.on_device()) {
+        let _ = Gpu::get(memory.device);
+    }
+}
+
 impl Ucx {
     fn open(options: &Settings) -> Result<Box<dyn Backend>> {
         let library = Library::open(options.get("library").map(String::as_str))?;
@@ -83,11 +92,7 @@ impl Ucx {
     }
 
     fn allocate_plain(&mut self, case: &Case, request: Request) -> Result<Buffer> {
-        // UCX stages through the GPU even on the side that has only host memory, and many times
-        // slower if CUDA has no context there. An earlier case must not decide that.
-        for memory in case.memory.both().into_iter().filter(|memory| memory.on_device()) {
-            let _ = Gpu::get(memory.device);
-        }
+        enter_gpus(case);
         let context = self.context(case)?;
         context.check_support(request.memory)?;
         if !library_allocates(case, request.memory) {

@@ -105,6 +105,8 @@ pub fn objection(case: &Case) -> Option<String> {
         "an iov is for the sends, am and stream; use layout=contig"
     } else if is("memory-handle", "on") && (case.op.is_atomic() || case.op == Op::Register) {
         "atomics and register take no memory handle; leave memory-handle out"
+    } else if is("thread-mode", "single") && case.threads > 1 {
+        "one thread makes all the workers and others run them; use thread-mode=serialized"
     } else if is("progress", "own") && case.op.is_message() {
         "a message arrives only while its receiver progresses; use progress=always"
     } else if is("progress", "own") && put_ping_pong && case.memory.on_device() {

@@ -16,7 +16,10 @@ use super::sys::*;
 #[derive(Clone, Copy)]
 pub enum Call {
     Put,
-    /// A put, a fence, and a put of the flag behind it.
+    /// One put of the data and the flag behind it, on a path that delivers bytes in order.
+    OrderedPut,
+    /// A put, a fence, and a put of the flag. Where the put is this thread's own stores to shared
+    /// memory, one more store sets the flag.
     FlaggedPut,
     /// A put and a flush, whose completion sends a signal. A fence does not order the transports
     /// that GPU memory takes, and the CPU cannot watch a flag there.
@@ -41,12 +44,13 @@ pub enum Call {
 
 impl Call {
     /// Also returns the offset in the buffers.
-    fn of(work: Work, case: &Case) -> (Self, usize) {
+    fn of(work: Work, case: &Case, in_order: bool) -> (Self, usize) {
         let on_device = case.memory.on_device();
         let receives = |how| is(case, "receive", how);
         match (work, case.op) {
             (Work::Put { at, announce: false }, _) => (Self::Put, at),
             (Work::Put { at, .. }, _) if on_device => (Self::SignalledPut, at),
+            (Work::Put { at, .. }, _) if in_order => (Self::OrderedPut, at),
             (Work::Put { at, .. }, _) => (Self::FlaggedPut, at),
             (Work::Arrival { at }, _) if on_device => (Self::SignalArrival, at),
             (Work::Arrival { at }, _) => (Self::FlagArrival, at),
@@ -134,8 +138,15 @@ pub struct Slot {
 unsafe impl Send for Slot {}
 
 impl Slot {
-    pub fn new(work: Work, token: Token, case: &Case, end: &End, inbox: &Rc<Inbox>) -> Self {
-        let (call, at) = Call::of(work, case);
+    pub fn new(
+        work: Work,
+        token: Token,
+        case: &Case,
+        end: &End,
+        inbox: &Rc<Inbox>,
+        in_order: bool,
+    ) -> Self {
+        let (call, at) = Call::of(work, case, in_order);
         let announces = matches!(call, Call::SignalledPut);
         let meaning = if announces { Meaning::Announces(token) } else { Meaning::Completes(token) };
         let mut prepared = Prepared::new(inbox, meaning);

@@ -371,6 +371,13 @@ pub const UCP_ATTR_FIELD_THREAD_MODE: ucp_context_attr_field = 2;
 pub const UCP_ATTR_FIELD_MEMORY_TYPES: ucp_context_attr_field = 4;
 pub const UCP_ATTR_FIELD_NAME: ucp_context_attr_field = 8;
 pub type ucp_context_attr_field = ::std::os::raw::c_uint;
+pub const UCP_WORKER_ATTR_FIELD_THREAD_MODE: ucp_worker_attr_field = 1;
+pub const UCP_WORKER_ATTR_FIELD_ADDRESS: ucp_worker_attr_field = 2;
+pub const UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS: ucp_worker_attr_field = 4;
+pub const UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER: ucp_worker_attr_field = 8;
+pub const UCP_WORKER_ATTR_FIELD_NAME: ucp_worker_attr_field = 16;
+pub const UCP_WORKER_ATTR_FIELD_MAX_INFO_STRING: ucp_worker_attr_field = 32;
+pub type ucp_worker_attr_field = ::std::os::raw::c_uint;
 pub const UCP_DATATYPE_CONTIG: ucp_dt_type = 0;
 pub const UCP_DATATYPE_STRIDED: ucp_dt_type = 1;
 pub const UCP_DATATYPE_IOV: ucp_dt_type = 2;
@@ -528,6 +535,49 @@ impl Default for ucp_context_attr {
     }
 }
 pub type ucp_context_attr_t = ucp_context_attr;
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ucp_worker_attr {
+    pub field_mask: u64,
+    pub thread_mode: ucs_thread_mode_t,
+    pub address_flags: u32,
+    pub address: *mut ucp_address_t,
+    pub address_length: usize,
+    pub max_am_header: usize,
+    pub name: [::std::os::raw::c_char; 32usize],
+    pub max_debug_string: usize,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of ucp_worker_attr"][::std::mem::size_of::<ucp_worker_attr>() - 80usize];
+    ["Alignment of ucp_worker_attr"][::std::mem::align_of::<ucp_worker_attr>() - 8usize];
+    ["Offset of field: ucp_worker_attr::field_mask"]
+        [::std::mem::offset_of!(ucp_worker_attr, field_mask) - 0usize];
+    ["Offset of field: ucp_worker_attr::thread_mode"]
+        [::std::mem::offset_of!(ucp_worker_attr, thread_mode) - 8usize];
+    ["Offset of field: ucp_worker_attr::address_flags"]
+        [::std::mem::offset_of!(ucp_worker_attr, address_flags) - 12usize];
+    ["Offset of field: ucp_worker_attr::address"]
+        [::std::mem::offset_of!(ucp_worker_attr, address) - 16usize];
+    ["Offset of field: ucp_worker_attr::address_length"]
+        [::std::mem::offset_of!(ucp_worker_attr, address_length) - 24usize];
+    ["Offset of field: ucp_worker_attr::max_am_header"]
+        [::std::mem::offset_of!(ucp_worker_attr, max_am_header) - 32usize];
+    ["Offset of field: ucp_worker_attr::name"]
+        [::std::mem::offset_of!(ucp_worker_attr, name) - 40usize];
+    ["Offset of field: ucp_worker_attr::max_debug_string"]
+        [::std::mem::offset_of!(ucp_worker_attr, max_debug_string) - 72usize];
+};
+impl Default for ucp_worker_attr {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type ucp_worker_attr_t = ucp_worker_attr;
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub struct ucp_worker_params {
@@ -825,12 +875,15 @@ pub struct Ucp {
         context_p: ucp_context_h,
         attr: *mut ucp_context_attr_t,
     ) -> ucs_status_t,
+    pub ucp_context_print_info: unsafe extern "C" fn(context: ucp_context_h, stream: *mut FILE),
     pub ucp_worker_create: unsafe extern "C" fn(
         context: ucp_context_h,
         params: *const ucp_worker_params_t,
         worker_p: *mut ucp_worker_h,
     ) -> ucs_status_t,
     pub ucp_worker_destroy: unsafe extern "C" fn(worker: ucp_worker_h),
+    pub ucp_worker_query:
+        unsafe extern "C" fn(worker: ucp_worker_h, attr: *mut ucp_worker_attr_t) -> ucs_status_t,
     pub ucp_worker_print_info: unsafe extern "C" fn(worker: ucp_worker_h, stream: *mut FILE),
     pub ucp_worker_get_address: unsafe extern "C" fn(
         worker: ucp_worker_h,
@@ -874,6 +927,11 @@ pub struct Ucp {
         rkey_buffer: *const ::std::os::raw::c_void,
         rkey_p: *mut ucp_rkey_h,
     ) -> ucs_status_t,
+    pub ucp_rkey_ptr: unsafe extern "C" fn(
+        rkey: ucp_rkey_h,
+        raddr: u64,
+        addr_p: *mut *mut ::std::os::raw::c_void,
+    ) -> ucs_status_t,
     pub ucp_rkey_destroy: unsafe extern "C" fn(rkey: ucp_rkey_h),
     pub ucp_worker_set_am_recv_handler: unsafe extern "C" fn(
         worker: ucp_worker_h,
@@ -895,6 +953,8 @@ pub struct Ucp {
         count: usize,
         param: *const ucp_request_param_t,
     ) -> ucs_status_ptr_t,
+    pub ucp_am_data_release:
+        unsafe extern "C" fn(worker: ucp_worker_h, data: *mut ::std::os::raw::c_void),
     pub ucp_stream_send_nbx: unsafe extern "C" fn(
         ep: ucp_ep_h,
         buffer: *const ::std::os::raw::c_void,
@@ -994,9 +1054,12 @@ impl Ucp {
         let ucp_init_version = unsafe { __library.get(b"ucp_init_version\0") }.map(|sym| *sym)?;
         let ucp_cleanup = unsafe { __library.get(b"ucp_cleanup\0") }.map(|sym| *sym)?;
         let ucp_context_query = unsafe { __library.get(b"ucp_context_query\0") }.map(|sym| *sym)?;
+        let ucp_context_print_info =
+            unsafe { __library.get(b"ucp_context_print_info\0") }.map(|sym| *sym)?;
         let ucp_worker_create = unsafe { __library.get(b"ucp_worker_create\0") }.map(|sym| *sym)?;
         let ucp_worker_destroy =
             unsafe { __library.get(b"ucp_worker_destroy\0") }.map(|sym| *sym)?;
+        let ucp_worker_query = unsafe { __library.get(b"ucp_worker_query\0") }.map(|sym| *sym)?;
         let ucp_worker_print_info =
             unsafe { __library.get(b"ucp_worker_print_info\0") }.map(|sym| *sym)?;
         let ucp_worker_get_address =
@@ -1020,12 +1083,15 @@ impl Ucp {
             unsafe { __library.get(b"ucp_rkey_buffer_release\0") }.map(|sym| *sym)?;
         let ucp_ep_rkey_unpack =
             unsafe { __library.get(b"ucp_ep_rkey_unpack\0") }.map(|sym| *sym)?;
+        let ucp_rkey_ptr = unsafe { __library.get(b"ucp_rkey_ptr\0") }.map(|sym| *sym)?;
         let ucp_rkey_destroy = unsafe { __library.get(b"ucp_rkey_destroy\0") }.map(|sym| *sym)?;
         let ucp_worker_set_am_recv_handler =
             unsafe { __library.get(b"ucp_worker_set_am_recv_handler\0") }.map(|sym| *sym)?;
         let ucp_am_send_nbx = unsafe { __library.get(b"ucp_am_send_nbx\0") }.map(|sym| *sym)?;
         let ucp_am_recv_data_nbx =
             unsafe { __library.get(b"ucp_am_recv_data_nbx\0") }.map(|sym| *sym)?;
+        let ucp_am_data_release =
+            unsafe { __library.get(b"ucp_am_data_release\0") }.map(|sym| *sym)?;
         let ucp_stream_send_nbx =
             unsafe { __library.get(b"ucp_stream_send_nbx\0") }.map(|sym| *sym)?;
         let ucp_tag_send_nbx = unsafe { __library.get(b"ucp_tag_send_nbx\0") }.map(|sym| *sym)?;
@@ -1056,8 +1122,10 @@ impl Ucp {
             ucp_init_version,
             ucp_cleanup,
             ucp_context_query,
+            ucp_context_print_info,
             ucp_worker_create,
             ucp_worker_destroy,
+            ucp_worker_query,
             ucp_worker_print_info,
             ucp_worker_get_address,
             ucp_worker_release_address,
@@ -1074,10 +1142,12 @@ impl Ucp {
             ucp_rkey_pack,
             ucp_rkey_buffer_release,
             ucp_ep_rkey_unpack,
+            ucp_rkey_ptr,
             ucp_rkey_destroy,
             ucp_worker_set_am_recv_handler,
             ucp_am_send_nbx,
             ucp_am_recv_data_nbx,
+            ucp_am_data_release,
             ucp_stream_send_nbx,
             ucp_tag_send_nbx,
             ucp_tag_send_sync_nbx,
@@ -1146,6 +1216,9 @@ impl Ucp {
     ) -> ucs_status_t {
         unsafe { (self.ucp_context_query)(context_p, attr) }
     }
+    pub unsafe fn ucp_context_print_info(&self, context: ucp_context_h, stream: *mut FILE) {
+        unsafe { (self.ucp_context_print_info)(context, stream) }
+    }
     pub unsafe fn ucp_worker_create(
         &self,
         context: ucp_context_h,
@@ -1156,6 +1229,13 @@ impl Ucp {
     }
     pub unsafe fn ucp_worker_destroy(&self, worker: ucp_worker_h) {
         unsafe { (self.ucp_worker_destroy)(worker) }
+    }
+    pub unsafe fn ucp_worker_query(
+        &self,
+        worker: ucp_worker_h,
+        attr: *mut ucp_worker_attr_t,
+    ) -> ucs_status_t {
+        unsafe { (self.ucp_worker_query)(worker, attr) }
     }
     pub unsafe fn ucp_worker_print_info(&self, worker: ucp_worker_h, stream: *mut FILE) {
         unsafe { (self.ucp_worker_print_info)(worker, stream) }
@@ -1247,6 +1327,14 @@ impl Ucp {
     ) -> ucs_status_t {
         unsafe { (self.ucp_ep_rkey_unpack)(ep, rkey_buffer, rkey_p) }
     }
+    pub unsafe fn ucp_rkey_ptr(
+        &self,
+        rkey: ucp_rkey_h,
+        raddr: u64,
+        addr_p: *mut *mut ::std::os::raw::c_void,
+    ) -> ucs_status_t {
+        unsafe { (self.ucp_rkey_ptr)(rkey, raddr, addr_p) }
+    }
     pub unsafe fn ucp_rkey_destroy(&self, rkey: ucp_rkey_h) {
         unsafe { (self.ucp_rkey_destroy)(rkey) }
     }
@@ -1278,6 +1366,13 @@ impl Ucp {
         param: *const ucp_request_param_t,
     ) -> ucs_status_ptr_t {
         unsafe { (self.ucp_am_recv_data_nbx)(worker, data_desc, buffer, count, param) }
+    }
+    pub unsafe fn ucp_am_data_release(
+        &self,
+        worker: ucp_worker_h,
+        data: *mut ::std::os::raw::c_void,
+    ) {
+        unsafe { (self.ucp_am_data_release)(worker, data) }
     }
     pub unsafe fn ucp_stream_send_nbx(
         &self,

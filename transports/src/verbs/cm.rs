@@ -99,10 +99,11 @@ impl Manager {
             )?;
             self.ids.push(id);
             let (level, option) = (RDMA_OPTION_ID as i32, RDMA_OPTION_ID_TOS as i32);
-            checked(
-                api.rdma_set_option(id, level, option, (&raw mut class).cast(), 1),
-                "rdma_set_option",
-            )?;
+            // Setting 0 would override the site's default, which may be the lossless class.
+            if class != 0 {
+                let status = api.rdma_set_option(id, level, option, (&raw mut class).cast(), 1);
+                checked(status, "rdma_set_option")?;
+            }
             checked(
                 api.rdma_bind_addr(id, socket.as_ptr() as *mut _),
                 &format!("rdma_bind_addr to {address}"),

@@ -19,12 +19,16 @@ pub const QKEY: u32 = 0x7067_7067;
 /// The shortest wait, 10 us, and no limit.
 pub const RNR_TIMER: u8 = 1;
 pub const RNR_RETRIES: u8 = 7;
+/// A port's flag, as on a virtual function of an InfiniBand card.
+const GRH_REQUIRED: u8 = 1;
 
 /// What one side tells the other.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Card {
     pub lid: u16,
     pub gid: Gid,
+    /// Whether it needs packets that are addressed by GID.
+    needs_gids: bool,
     pub mtu: ibv_mtu,
     pub numbers: Vec<u32>,
     /// How many reads and atomics it can serve at once.
@@ -58,7 +62,11 @@ impl Route {
                 mtu_bytes(active)
             )));
         }
+        let is_roce = u32::from(attributes.link_layer) == IBV_LINK_LAYER_ETHERNET;
         let mine = Card {
+            needs_gids: is_roce
+                || attributes.flags & GRH_REQUIRED != 0
+                || tuning.gid_index.is_some(),
             lid: attributes.lid,
             gid: gids::choose(port, tuning.gid_index, peer)?,
             mtu,
@@ -73,13 +81,11 @@ impl Route {
                 "the two cards allow {most} outstanding reads, not {initiator_depth}; ask for no more"
             )));
         }
-        Ok(Self {
-            mtu: mtu.min(theirs.mtu),
-            is_roce: u32::from(attributes.link_layer) == IBV_LINK_LAYER_ETHERNET,
-            initiator_depth,
-            mine,
-            theirs,
-        })
+        Ok(Self { mtu: mtu.min(theirs.mtu), is_roce, initiator_depth, mine, theirs })
+    }
+
+    pub fn is_global(&self) -> bool {
+        self.mine.needs_gids || self.theirs.needs_gids
     }
 
     fn address(&self, queues: &Queues, tuning: &Tuning) -> ibv_ah_attr {
@@ -94,7 +100,7 @@ impl Route {
             grh,
             dlid: self.theirs.lid,
             sl: tuning.service_level,
-            is_global: (self.is_roce || tuning.gid_index.is_some()).into(),
+            is_global: self.is_global().into(),
             port_num: queues.port.number,
             ..Default::default()
         }

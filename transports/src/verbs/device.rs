@@ -1,6 +1,7 @@
 //! The library, and one port of one device with its protection domain.
 
 use std::ffi::{CStr, c_int};
+use std::time::Duration;
 
 use bench_core::backend::Device;
 use bench_core::case::Settings;
@@ -10,7 +11,7 @@ use super::status::{checked, created};
 use super::sys::*;
 use crate::loader;
 
-pub type RegisterDmabuf =
+type RegisterDmabuf =
     unsafe extern "C" fn(*mut ibv_pd, u64, usize, u64, c_int, c_int) -> *mut ibv_mr;
 
 /// It stays open as long as the worker lives.
@@ -66,6 +67,12 @@ impl Port {
         let mut limits = ibv_device_attr::default();
         // SAFETY: the device's list is never freed, and the output is live.
         unsafe {
+            if (*device).transport_type != IBV_TRANSPORT_IB {
+                return Err(Error::unsupported(format!(
+                    "{name} is neither InfiniBand nor RoCE; use transport fabric, with provider efa \
+                     for EFA or verbs for iWARP"
+                )));
+            }
             let context = created(api.ibv_open_device(device), &format!("opening {name}"))?;
             checked(api.ibv_query_device(context, &mut limits), "ibv_query_device")?;
             let pd = created(api.ibv_alloc_pd(context), "ibv_alloc_pd")?;
@@ -109,6 +116,15 @@ impl Port {
             Err(error) => format!("cannot be asked: {error}"),
         };
         Some(format!("port {} of {} {state}", self.number, self.name))
+    }
+
+    /// The same after a transfer has failed, which happens before a falling port says that it is down.
+    pub fn trouble_behind_failure(&self) -> Option<String> {
+        let look = |wait| {
+            std::thread::sleep(Duration::from_millis(wait));
+            self.trouble()
+        };
+        [0, 10, 40, 150, 300, 500].into_iter().find_map(look)
     }
 
     /// A file of the port's folder in sysfs.

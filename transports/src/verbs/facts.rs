@@ -3,6 +3,7 @@
 use bench_core::Result;
 use bench_core::host::Facts;
 
+use super::connect::mtu_bytes;
 use super::device::Port;
 use super::sys::IBV_ACCESS_LOCAL_WRITE;
 use crate::loader;
@@ -14,7 +15,7 @@ pub fn of(port: &Port) -> Result<Facts> {
     let facts = [
         ("library", file.map(|file| file.display().to_string())),
         ("link-layer", port.read("link_layer")),
-        ("mtu", Some((128 << port.attributes()?.active_mtu).to_string())),
+        ("mtu", Some(mtu_bytes(port.attributes()?.active_mtu).to_string())),
         ("dmabuf", Some(dmabuf(port))),
     ];
     Ok(facts.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect())

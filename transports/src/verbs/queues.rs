@@ -1,5 +1,6 @@
 //! A completion queue and the queue pairs that report to it.
 
+use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -24,6 +25,23 @@ pub struct Queues {
     /// For datagrams: the way to the other side.
     pub ah: *mut ibv_ah,
     armed: bool,
+}
+
+/// The way to one queue pair's send queue.
+pub struct Sender {
+    post: unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> i32,
+    qp: *mut ibv_qp,
+}
+
+impl Sender {
+    /// # Safety
+    /// The queues live, and the list and the memory that it names are valid until they have completed.
+    #[inline(always)]
+    pub unsafe fn post(&self, list: *mut ibv_send_wr) -> Result<()> {
+        let mut refused = MaybeUninit::uninit();
+        // SAFETY: the caller's promise.
+        checked(unsafe { (self.post)(self.qp, list, refused.as_mut_ptr()) }, "ibv_post_send")
+    }
 }
 
 /// mlx5 delivers small payloads through the completion, and the CPU then copies them to the buffer.
@@ -118,13 +136,8 @@ impl Queues {
         )
     }
 
-    /// # Safety
-    /// The list and the memory that it names are valid until they have completed.
-    #[inline(always)]
-    pub unsafe fn post_send(&self, qp: usize, list: *mut ibv_send_wr) -> Result<()> {
-        let post = self.ops.post_send.expect("every provider sends");
-        // SAFETY: the caller's promise.
-        checked(unsafe { post(self.qps[qp], list, &mut null_mut()) }, "ibv_post_send")
+    pub fn sender(&self, qp: usize) -> Sender {
+        Sender { post: self.ops.post_send.expect("every provider sends"), qp: self.qps[qp] }
     }
 
     /// # Safety

@@ -1,12 +1,12 @@
 //! One queue pair's send queue, with post lists and selective signalling.
 
-use std::collections::VecDeque;
 use std::ptr::null_mut;
 
 use bench_core::Result;
 use bench_core::link::Token;
 
-use super::queues::Queues;
+use super::options::Tuning;
+use super::queues::{Queues, Sender};
 use super::sys::*;
 
 /// A work request's identifier: its kind, its queue pair, and a number.
@@ -24,87 +24,100 @@ pub mod id {
 }
 
 pub struct Transmitter {
+    sender: Sender,
     qp: usize,
     /// Requests that have not been posted. The newest is always held back, because only the next
     /// event shows whether it must be signalled.
     first: *mut ibv_send_wr,
     last: *mut ibv_send_wr,
-    held: usize,
-    unsignalled: usize,
-    /// The tokens of held and posted requests. A queue pair completes them in order.
-    tokens: VecDeque<Token>,
+    /// The tokens of held and posted requests, by their number modulo this length, a power of two.
+    /// A queue pair completes them in order.
+    tokens: Box<[Token]>,
     post_list: usize,
     moderation: usize,
+    /// How many requests have been pushed, and have come this far.
+    pushed: usize,
+    posted: usize,
+    signalled: usize,
+    ended: usize,
 }
 
 impl Transmitter {
-    pub fn new(qp: usize, depth: usize, post_list: usize, moderation: usize) -> Self {
-        let (first, last, tokens) = (null_mut(), null_mut(), VecDeque::with_capacity(depth));
-        Self { qp, first, last, held: 0, unsignalled: 0, tokens, post_list, moderation }
+    pub fn new(queues: &Queues, qp: usize, tuning: &Tuning) -> Self {
+        Self {
+            sender: queues.sender(qp),
+            qp,
+            first: null_mut(),
+            last: null_mut(),
+            tokens: vec![0; tuning.sends.next_power_of_two()].into(),
+            post_list: tuning.post_list,
+            moderation: tuning.moderation,
+            pushed: 0,
+            posted: 0,
+            signalled: 0,
+            ended: 0,
+        }
     }
 
     /// # Safety
-    /// The request, and what it names, stay valid and untouched until its token comes back.
+    /// The queues live. The request, and what it names, stay valid and untouched until its token
+    /// comes back.
     #[inline(always)]
-    pub unsafe fn push(
-        &mut self,
-        queues: &Queues,
-        request: *mut ibv_send_wr,
-        token: Token,
-    ) -> Result<()> {
+    pub unsafe fn push(&mut self, request: *mut ibv_send_wr, token: Token) -> Result<()> {
+        let number = self.pushed;
+        self.tokens[number & (self.tokens.len() - 1)] = token;
         // SAFETY: the caller's promise, for this request and for the held ones.
         unsafe {
-            if self.held > 0 && self.unsignalled >= self.moderation {
-                self.signal_last();
-            }
-            if self.held == self.post_list {
-                self.post(queues)?;
-            }
             (*request).next = null_mut();
             (*request).send_flags &= !IBV_SEND_SIGNALED;
-            (*request).wr_id = id::of(id::SENT, self.qp, 0);
-            *(if self.held == 0 { &mut self.first } else { &mut (*self.last).next }) = request;
+            if number - self.signalled >= self.moderation {
+                self.signal_last();
+            }
+            match number - self.posted {
+                0 => self.first = request,
+                held if held == self.post_list => {
+                    self.posted = number;
+                    self.sender.post(std::mem::replace(&mut self.first, request))?;
+                }
+                _ => (*self.last).next = request,
+            }
         }
-        self.last = request;
-        self.held += 1;
-        self.unsignalled += 1;
-        self.tokens.push_back(token);
+        (self.last, self.pushed) = (request, number + 1);
         Ok(())
     }
 
     /// Posts what is held, so that everything pushed will complete.
     #[inline(always)]
-    pub fn flush(&mut self, queues: &Queues) -> Result<()> {
-        if self.held == 0 {
+    pub fn flush(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.posted, self.pushed) == self.pushed {
             return Ok(());
         }
         // SAFETY: a request is held, and `push` has its caller's promise for it.
         unsafe {
             self.signal_last();
-            self.post(queues)
+            self.sender.post(self.first)
         }
     }
 
+    /// # Safety
+    /// A request is held. One always is while any is unsignalled.
     #[inline(always)]
     unsafe fn signal_last(&mut self) {
-        let covered = std::mem::take(&mut self.unsignalled) as u64;
-        // SAFETY: the caller knows that a request is held.
+        let covered = self.pushed - std::mem::replace(&mut self.signalled, self.pushed);
+        // SAFETY: the caller's promise.
         unsafe {
             (*self.last).send_flags |= IBV_SEND_SIGNALED;
-            (*self.last).wr_id = id::of(id::SENT, self.qp, covered);
+            (*self.last).wr_id = id::of(id::SENT, self.qp, covered as u64);
         }
-    }
-
-    #[inline(always)]
-    unsafe fn post(&mut self, queues: &Queues) -> Result<()> {
-        self.held = 0;
-        // SAFETY: the caller knows that requests are held.
-        unsafe { queues.post_send(self.qp, self.first) }
     }
 
     /// The tokens that a completion with this number ends.
     #[inline(always)]
-    pub fn completed(&mut self, covered: u64) -> impl Iterator<Item = Token> {
-        self.tokens.drain(..self.tokens.len().min(covered as usize))
+    pub fn completed(&mut self, covered: u64, completed: impl FnMut(Token)) {
+        let count = (self.pushed - self.ended).min(covered as usize);
+        let (wrapped, next) = self.tokens.split_at(self.ended & (self.tokens.len() - 1));
+        self.ended += count;
+        let next = &next[..count.min(next.len())];
+        next.iter().chain(&wrapped[..count - next.len()]).copied().for_each(completed);
     }
 }

@@ -2,13 +2,13 @@
 
 use std::ptr::null_mut;
 
-use bench_core::Result;
+use bench_core::{Error, Result};
 use cudarc::driver::sys::{self, CUgraphExec, CUstream, CUstreamCaptureMode};
 
 use super::grouped::{copy_each, half_window};
 use super::{Tag, Task};
 use crate::cuda::stream::Stream;
-use crate::gpu::call;
+use crate::gpu::{call, driver};
 
 /// Each is a node of a graph, which takes time to make.
 pub const MOST_BUFFERS: u64 = 4096;
@@ -27,6 +27,10 @@ unsafe impl Send for Graphs {}
 
 impl Graphs {
     pub fn new(task: Task) -> Result<Self> {
+        if driver()?.version < 11040 {
+            let message = "engine graph needs a driver for CUDA 11.4 or later; use engine=sm";
+            return Err(Error::unsupported(message));
+        }
         let (rows, length) = (task.rows(), half_window(task).min(LONGEST));
         let mut made =
             Self { graphs: Vec::new(), length, period: length.next_multiple_of(rows.count) };

@@ -48,6 +48,24 @@ pub fn of_sender(case: &Case, endpoint: &str, worker: &str, fetch: Option<String
     path
 }
 
+/// The transport of a path that has only one, such as `tcp/eth0`.
+fn only_transport(path: &str) -> Option<&str> {
+    path.split_once(" over ").map(|(_, transport)| transport).filter(|text| !text.contains(' '))
+}
+
+/// Whether the bytes of a put land from first to last: one stream carries them, and the thread that
+/// watches for them writes them.
+pub fn is_in_order(path: &str) -> bool {
+    only_transport(path).is_some_and(|transport| transport.starts_with("tcp/"))
+}
+
+/// Whether a put is the calling thread's own stores.
+pub fn is_by_stores(path: &str) -> bool {
+    let is_mapped =
+        |transport| ["sysv/memory", "posix/memory", "xpmem/memory"].contains(&transport);
+    only_transport(path).is_some_and(is_mapped) && !path.contains("emulation")
+}
+
 fn either(mut paths: Vec<String>) -> Option<String> {
     paths.sort_unstable();
     paths.dedup();
@@ -84,6 +102,21 @@ mod tests {
         };
         assert_eq!(path(40), "rendezvous fragmented copy-in copy-out over sysv/memory");
         assert!(path(602_112).ends_with("frag cuda over cuda_ipc/cuda"));
+    }
+
+    #[test]
+    fn only_a_known_single_transport_is_trusted_to_keep_order() {
+        for (path, in_order, by_stores) in [
+            ("zero-copy over tcp/eth0", true, false),
+            ("zero-copy over 50% on tcp/eth0 and 50% on tcp/eth1", false, false),
+            ("short over tcp/lo, or short over sysv/memory", false, false),
+            ("short over sysv/memory", false, true),
+            ("software emulation over sysv/memory", false, false),
+            ("short over rc_mlx5/mlx5_0:1", false, false),
+            ("unknown", false, false),
+        ] {
+            assert_eq!((is_in_order(path), is_by_stores(path)), (in_order, by_stores), "{path}");
+        }
     }
 
     #[test]

@@ -39,7 +39,7 @@ pub fn facts(link: &VerbsLink) -> Facts {
     ];
     let Gid { index, value, .. } = route.mine.gid;
     let gid = [("gid-index", index.to_string()), ("gid", value.to_string())];
-    let gid = gid.into_iter().filter(|_| route.is_roce || tuning.gid_index.is_some());
+    let gid = gid.into_iter().filter(|_| route.is_global());
     facts.into_iter().chain(gid).map(|(name, value)| (name.into(), value)).collect()
 }
 

@@ -26,6 +26,7 @@ use super::region::{Region, Registrar, Way};
 use super::status::meaning;
 use super::sys::*;
 use super::transmit::{Transmitter, id};
+use crate::arrivals::Taken;
 use crate::memory::{self, Sharing};
 
 /// A port that goes down may end nothing with an error. After this much silence it is asked.
@@ -84,10 +85,12 @@ pub struct VerbsLink {
     scatter: Scatter,
     completions: [ibv_wc; 32],
     leaves_host: bool,
+    /// Whether every request goes to one reliable queue pair.
+    is_plain: bool,
     holding: bool,
     sent: u64,
     arrived: u64,
-    taken: u64,
+    taken: Taken,
     cleared: u64,
     signals_in_flight: usize,
     signals: [u64; Signal::COUNT],
@@ -146,10 +149,10 @@ impl VerbsLink {
             source: exposed(local.source, &regions.source),
             destination: exposed(local.destination, &regions.destination),
         };
-        let transmitter =
-            |qp| Transmitter::new(qp, tuning.sends, tuning.post_list, tuning.moderation);
+        let transmitter = |qp| Transmitter::new(&queues, qp, &tuning);
         let mut link = Self {
             transmitters: (0..tuning.qps).map(transmitter).collect(),
+            is_plain: tuning.qps == 1 && !tuning.datagrams,
             scatter: Scatter {
                 rows: Rows::of(case),
                 data: data.map(|region| piece(local.destination, size, region)),
@@ -180,7 +183,7 @@ impl VerbsLink {
             holding: false,
             sent: 0,
             arrived: 0,
-            taken: 0,
+            taken: Taken::default(),
             cleared: 0,
             signals_in_flight: 0,
             signals: [0; Signal::COUNT],
@@ -222,7 +225,7 @@ impl VerbsLink {
     #[inline(always)]
     fn flush(&mut self) -> Result<()> {
         self.holding = false;
-        self.transmitters.iter_mut().try_for_each(|transmitter| transmitter.flush(&self.queues))
+        self.transmitters.iter_mut().try_for_each(Transmitter::flush)
     }
 
     #[inline(always)]
@@ -232,6 +235,17 @@ impl VerbsLink {
         !self.tuning.datagrams || self.sent < self.scatter.depth / 2 + cleared
     }
 
+    /// Chooses the queue pair for the next request.
+    #[inline(always)]
+    fn direct(&mut self, request: &mut ibv_send_wr) -> usize {
+        let qp = (self.sent % self.tuning.qps as u64) as usize;
+        self.sent += 1;
+        if self.tuning.datagrams {
+            request.wr.ud.remote_qpn = self.route.theirs.numbers[qp];
+        }
+        qp
+    }
+
     #[inline(always)]
     fn note(&mut self, completion: &ibv_wc, completed: &mut impl FnMut(Token)) -> Result<()> {
         if completion.status != IBV_WC_SUCCESS {
@@ -239,7 +253,7 @@ impl VerbsLink {
         }
         let (kind, qp, number) = id::parts(completion.wr_id);
         match (kind, self.transmitters.get_mut(qp)) {
-            (id::SENT, Some(transmitter)) => transmitter.completed(number).for_each(completed),
+            (id::SENT, Some(transmitter)) => transmitter.completed(number, completed),
             (id::SENT, None) => self.signals_in_flight -= 1,
             (_, Some(_)) => {
                 let header = self.scatter.header.map_or(0, |header| header.length);
@@ -267,8 +281,8 @@ impl VerbsLink {
     #[cold]
     fn failure(&self, completion: &ibv_wc) -> Error {
         let ibv_wc { status, vendor_err, .. } = *completion;
-        let cause =
-            self.queues.port.trouble().map(|trouble| format!("{trouble}; ")).unwrap_or_default();
+        let trouble = self.queues.port.trouble_behind_failure();
+        let cause = trouble.map(|trouble| format!("{trouble}; ")).unwrap_or_default();
         Error::failed(format!(
             "{cause}a work request ended with status {status}, vendor error {vendor_err:#x} ({}), \
              from GID {} to {}",
@@ -360,31 +374,22 @@ impl Link for VerbsLink {
     #[inline(always)]
     fn post(&mut self, Slot(action): &mut Slot, more: bool) -> Result<Posted> {
         match action {
-            Action::Transmit(prepared, token) if self.has_credit() => {
-                let qp = if self.tuning.qps == 1 {
-                    0
-                } else {
-                    (self.sent % self.tuning.qps as u64) as usize
+            Action::Transmit(prepared, token) => {
+                let qp = match self.is_plain {
+                    true => 0,
+                    false if self.has_credit() => self.direct(&mut prepared.request),
+                    false => return Ok(Posted::Busy),
                 };
-                if self.tuning.datagrams {
-                    prepared.request.wr.ud.remote_qpn = self.route.theirs.numbers[qp];
-                }
-                (self.sent, self.holding) = (self.sent + 1, true);
                 // SAFETY: the slot is boxed and is not posted again until it completes, and the link
-                // keeps the regions that it names.
-                unsafe {
-                    self.transmitters[qp].push(&self.queues, &raw mut prepared.request, *token)
-                }?;
+                // keeps the queues and the regions that it names.
+                unsafe { self.transmitters[qp].push(&raw mut prepared.request, *token) }?;
+                self.holding = true;
                 if !more {
                     self.flush()?;
                 }
                 Ok(Posted::Pending)
             }
-            Action::Take if self.taken < self.arrived => {
-                self.taken += 1;
-                Ok(Posted::Done)
-            }
-            Action::Transmit(..) | Action::Take => Ok(Posted::Busy),
+            Action::Take => Ok(self.taken.next(self.arrived)),
             Action::Register(address) => self
                 .registrar
                 .by(self.way, *address, self.size, self.source)?
@@ -426,7 +431,7 @@ impl Link for VerbsLink {
         request.__bindgen_anon_1.imm_data = (signal as u32).to_be();
         self.signals_in_flight += 1;
         // SAFETY: it names no memory, and the provider copies it before it returns.
-        unsafe { self.queues.post_send(qp, &mut request) }.map(|()| true)
+        unsafe { self.queues.sender(qp).post(&mut request) }.map(|()| true)
     }
 
     #[inline(always)]

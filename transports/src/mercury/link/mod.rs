@@ -3,6 +3,8 @@
 //! In a rendezvous the client's RPC carries a bulk handle, and the server moves the data and then
 //! responds. For a pull the client is the sender; for a push it is the receiver.
 
+mod server;
+
 use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -16,10 +18,12 @@ use bench_core::memory::{Kind, Memory, Pair};
 use bench_core::{Error, Peer, Result};
 
 use super::class::{Class, Library, call};
+use super::protocol::Protocol;
 use super::request::{
     self, Arguments, BULK, Direction, EVENTS, Event, MOST_EVENTS, PAYLOAD, SIGNAL,
 };
 use super::sys::*;
+use crate::arrivals::Taken;
 use crate::memory::{self, Sharing};
 use crate::rendezvous::Scheme;
 
@@ -37,6 +41,8 @@ enum Meaning {
     /// A put has landed, and the other side must be told.
     Landed(Token),
     SignalSent(Handle),
+    /// The server's push has left, and a read behind it must prove that it has landed.
+    Pushed(Handle, Arguments, Token),
     /// The server has moved a request's data.
     Served(Handle, Arguments, Token),
     Responded(Handle),
@@ -65,6 +71,7 @@ pub struct MercuryLink {
     scheme: Scheme,
     source: Memory,
     on_device: bool,
+    polls_in_a_row: u32,
     /// A pattern for every RPC's arguments.
     blank: Arguments,
     local: Pair<usize>,
@@ -82,7 +89,7 @@ pub struct MercuryLink {
     finished: VecDeque<Token>,
     signals: [u64; Signal::COUNT],
     announcements_owed: u64,
-    arrivals_taken: u64,
+    taken: Taken,
     buffers: (Pair<Option<Buffer>>, Buffer),
 }
 
@@ -110,10 +117,12 @@ impl MercuryLink {
         }
         class.meet(peer)?;
 
-        let over_ucx = class.protocol.starts_with("ucx");
+        let scheme = Scheme::chosen(case, Scheme::Pull);
+        let pushes = case.op == Op::Put || case.op == Op::Rendezvous && scheme == Scheme::Push;
+        let probes = pushes && Protocol(&class.protocol).is_ucx();
         let mut expose =
             |buffer: &Buffer| class.expose(buffer.address(), buffer.len(), buffer.memory());
-        let probe = (over_ucx && case.op == Op::Put).then(|| expose(&scratch)).transpose()?;
+        let probe = probes.then(|| expose(&scratch)).transpose()?;
         let bulks = if matches!(case.op, Op::Rpc | Op::Register) {
             Pair::default()
         } else {
@@ -130,8 +139,9 @@ impl MercuryLink {
             idle_signals: (0..SIGNAL_DEPTH).map(|_| class.handle(SIGNAL)).collect::<Result<_>>()?,
             class,
             op: case.op,
-            scheme: Scheme::chosen(case, Scheme::Pull),
+            scheme,
             source: case.memory.source,
+            polls_in_a_row: case.window,
             on_device: case.memory.on_device(),
             blank: Arguments {
                 library,
@@ -154,7 +164,7 @@ impl MercuryLink {
             finished: VecDeque::with_capacity(2 * depth + 1),
             signals: [0; Signal::COUNT],
             announcements_owed: 0,
-            arrivals_taken: 0,
+            taken: Taken::default(),
             buffers: (setup.buffers.clone(), scratch),
         };
         peer.exchange(&()).map(|()| link)
@@ -233,62 +243,6 @@ impl MercuryLink {
         })
     }
 
-    /// Frees a request's arguments, and answers it unless it is a signal.
-    fn conclude(&mut self, handle: Handle, mut arguments: Arguments) -> Result<()> {
-        let library = self.class.library;
-        arguments.direction = Direction::Free;
-        // SAFETY: the handle is a request's, whose input was decoded into these arguments.
-        unsafe {
-            call!(library, HG_Free_input(handle, (&raw mut arguments).cast()))?;
-            if arguments.rpc == SIGNAL {
-                return call!(library, HG_Destroy(handle));
-            }
-            self.begin(Meaning::Responded(handle), "HG_Respond", |_, place| {
-                (library.api.HG_Respond)(handle, request::ended, place, null_mut())
-            })
-        }
-    }
-
-    fn take_request(&mut self, handle: Handle) -> Result<()> {
-        let (buffer, direction) = (self.local.destination, Direction::Decode);
-        // SAFETY: a request's handle starts with its description.
-        let rpc = unsafe { (*handle.cast::<hg_info>()).id };
-        let extent = if buffer == 0 { 0 } else { self.blank.extent };
-        let mut arguments = Arguments { direction, rpc, buffer, extent, ..self.blank };
-        // SAFETY: the handle is live, and the link keeps the buffer that a payload is copied to.
-        unsafe { call!(self.class.library, HG_Get_input(handle, (&raw mut arguments).cast())) }?;
-        match (rpc, self.signals.get_mut(arguments.number as usize)) {
-            (BULK, _) => self.requests.push_back((handle, arguments)),
-            (SIGNAL, None) => {
-                return Err(Error::failed(format!("the bad signal {} came", arguments.number)));
-            }
-            (SIGNAL, Some(count)) => {
-                *count += 1;
-                self.conclude(handle, arguments)?;
-            }
-            _ => self.conclude(handle, arguments)?,
-        }
-        Ok(())
-    }
-
-    /// RPCs may overtake each other, so a request is matched by its row.
-    fn serve(&mut self) -> Result<()> {
-        while let Some(&(at, token)) = self.offers.front()
-            && let Some(place) =
-                self.requests.iter().position(|(_, arguments)| arguments.number == at)
-            && let Some((handle, arguments)) = self.requests.remove(place)
-        {
-            self.offers.pop_front();
-            let (direction, near) = match self.scheme {
-                Scheme::Pull => (HG_BULK_PULL, self.bulks.destination),
-                Scheme::Push => (HG_BULK_PUSH, self.bulks.source),
-            };
-            let meaning = Meaning::Served(handle, arguments, token);
-            self.transfer(direction, [Some(arguments.bulk), near], at, arguments.size, meaning)?;
-        }
-        Ok(())
-    }
-
     fn take_end(&mut self, place: usize, status: Status) -> Result<()> {
         let library = self.class.library;
         library.check(status, "an operation completed with an error")?;
@@ -301,6 +255,10 @@ impl MercuryLink {
                 self.finished.push_back(token);
             }
             Meaning::SignalSent(handle) => self.idle_signals.push(handle),
+            Meaning::Pushed(handle, arguments, token) => {
+                let served = Meaning::Served(handle, arguments, token);
+                self.transfer(HG_BULK_PULL, [Some(arguments.bulk), self.probe], 0, 1, served)?;
+            }
             Meaning::Served(handle, arguments, token) => {
                 self.conclude(handle, arguments)?;
                 self.finished.push_back(token);
@@ -361,13 +319,7 @@ impl Link for MercuryLink {
                 self.serve()?;
             }
             Action::Flush(token) => self.read_behind_puts(Meaning::Completes(token))?,
-            Action::Arrival if self.arrivals_taken == self.signals(Signal::Arrived) => {
-                return Ok(Posted::Busy);
-            }
-            Action::Arrival => {
-                self.arrivals_taken += 1;
-                return Ok(Posted::Done);
-            }
+            Action::Arrival => return Ok(self.taken.next(self.signals(Signal::Arrived))),
             Action::Register(address) => {
                 let bulk = self.class.register(address, self.blank.size, self.source)?;
                 // SAFETY: the handle was just made.
@@ -379,23 +331,22 @@ impl Link for MercuryLink {
     }
 
     fn poll(&mut self, completed: impl FnMut(Token)) -> Result<()> {
-        let Class { library, context, .. } = self.class;
-        let patient = |status| if status == HG_TIMEOUT { HG_SUCCESS } else { status };
-        // SAFETY: the context is live, and so is the output.
-        unsafe {
-            library.check(patient((library.api.HG_Progress)(context, 0)), "HG_Progress")?;
-            library.check(
-                patient((library.api.HG_Trigger)(context, 0, MOST_EVENTS as u32, &mut 0)),
-                "HG_Trigger",
-            )?;
-        }
-        for index in 0..EVENTS.with_borrow_mut(|(count, _)| std::mem::take(count)) {
-            match EVENTS.with_borrow(|(_, events)| events[index]) {
-                Event::Request(handle) => self.take_request(handle)?,
-                Event::Ended(place, status) => self.take_end(place, status)?,
+        // With a window, all that has come is taken before more is posted. One at a time, the two
+        // sides take each other's queues from their caches for every message.
+        for _ in 0..self.polls_in_a_row {
+            self.class.progress(MOST_EVENTS as u32)?;
+            let count = EVENTS.with_borrow_mut(|(count, _)| std::mem::take(count));
+            for index in 0..count {
+                match EVENTS.with_borrow(|(_, events)| events[index]) {
+                    Event::Request(handle) => self.take_request(handle)?,
+                    Event::Ended(place, status) => self.take_end(place, status)?,
+                }
+            }
+            self.serve()?;
+            if count == 0 {
+                break;
             }
         }
-        self.serve()?;
         while self.announcements_owed > 0 && self.signal(Signal::Arrived)? {
             self.announcements_owed -= 1;
         }
@@ -414,12 +365,8 @@ impl Link for MercuryLink {
     }
 
     fn completion(&self) -> Completion {
-        let pushes = self.op == Op::Put || self.op == Op::Rendezvous && self.scheme == Scheme::Push;
-        if pushes && self.class.protocol.starts_with("ucx") {
-            Completion::Local
-        } else {
-            Completion::Remote
-        }
+        let needs_flush = self.op == Op::Put && self.probe.is_some();
+        if needs_flush { Completion::Local } else { Completion::Remote }
     }
 
     fn path(&mut self, _: &mut Peer) -> Result<String> {

@@ -1,9 +1,26 @@
-//! The value of the flag byte that announces a put.
+//! Taking announced puts one by one: by their count, or by a flag byte behind each.
 
 use std::sync::atomic::{AtomicU8, Ordering::Acquire};
 
 use bench_core::backend::Setup;
 use bench_core::layout::Rows;
+use bench_core::link::Posted;
+
+/// How many of the puts or messages that have come the loops know of.
+#[derive(Default)]
+pub struct Taken(u64);
+
+impl Taken {
+    /// Takes the next, if more than those have come.
+    #[inline(always)]
+    pub fn next(&mut self, arrived: u64) -> Posted {
+        if self.0 == arrived {
+            return Posted::Busy;
+        }
+        self.0 += 1;
+        Posted::Done
+    }
+}
 
 /// Counts the announced puts of one direction. They visit the buffers in turn, so the number of
 /// completed tours gives a value that differs from the one that the flag holds.

@@ -1,0 +1,70 @@
+//! Answering the other side's RPCs.
+
+use std::ptr::null_mut;
+
+use bench_core::{Error, Result};
+
+use super::{Meaning, MercuryLink};
+use crate::mercury::class::call;
+use crate::mercury::request::{self, Arguments, BULK, Direction, SIGNAL};
+use crate::mercury::sys::*;
+use crate::rendezvous::Scheme;
+
+impl MercuryLink {
+    /// Answers a request unless it is a signal, and frees its arguments.
+    pub(super) fn conclude(&mut self, handle: Handle, mut arguments: Arguments) -> Result<()> {
+        let library = self.class.library;
+        arguments.direction = Direction::Free;
+        // SAFETY: the handle is a request's, whose input was decoded into these arguments.
+        unsafe {
+            if arguments.rpc != SIGNAL {
+                self.begin(Meaning::Responded(handle), "HG_Respond", |_, place| {
+                    (library.api.HG_Respond)(handle, request::ended, place, null_mut())
+                })?;
+            }
+            call!(library, HG_Free_input(handle, (&raw mut arguments).cast()))?;
+            if arguments.rpc == SIGNAL { call!(library, HG_Destroy(handle)) } else { Ok(()) }
+        }
+    }
+
+    pub(super) fn take_request(&mut self, handle: Handle) -> Result<()> {
+        let (buffer, direction) = (self.local.destination, Direction::Decode);
+        // SAFETY: a request's handle starts with its description.
+        let rpc = unsafe { (*handle.cast::<hg_info>()).id };
+        let extent = if buffer == 0 { 0 } else { self.blank.extent };
+        let mut arguments = Arguments { direction, rpc, buffer, extent, ..self.blank };
+        // SAFETY: the handle is live, and the link keeps the buffer that a payload is copied to.
+        unsafe { call!(self.class.library, HG_Get_input(handle, (&raw mut arguments).cast())) }?;
+        match (rpc, self.signals.get_mut(arguments.number as usize)) {
+            (BULK, _) => self.requests.push_back((handle, arguments)),
+            (SIGNAL, None) => {
+                return Err(Error::failed(format!("the bad signal {} came", arguments.number)));
+            }
+            (SIGNAL, Some(count)) => {
+                *count += 1;
+                self.conclude(handle, arguments)?;
+            }
+            _ => self.conclude(handle, arguments)?,
+        }
+        Ok(())
+    }
+
+    /// RPCs may overtake each other, so a request is matched by its row.
+    pub(super) fn serve(&mut self) -> Result<()> {
+        while let Some(&(at, token)) = self.offers.front()
+            && let Some(place) =
+                self.requests.iter().position(|(_, arguments)| arguments.number == at)
+            && let Some((handle, arguments)) = self.requests.remove(place)
+        {
+            self.offers.pop_front();
+            let (direction, near) = match self.scheme {
+                Scheme::Pull => (HG_BULK_PULL, self.bulks.destination),
+                Scheme::Push => (HG_BULK_PUSH, self.bulks.source),
+            };
+            let meaning = if self.probe.is_some() { Meaning::Pushed } else { Meaning::Served };
+            let meaning = meaning(handle, arguments, token);
+            self.transfer(direction, [Some(arguments.bulk), near], at, arguments.size, meaning)?;
+        }
+        Ok(())
+    }
+}

@@ -26,6 +26,21 @@ fn on_core<T: Send>(cpu: usize, work: impl FnOnce() -> Result<T> + Send) -> Resu
     thread::scope(|scope| scope.spawn(pinned).join()).map_err(|_| anyhow!("a thread panicked"))?
 }
 
+/// Spins on a core whenever nothing else wants it. The host of a virtual machine moves a core that
+/// falls idle, and the distance between two then changes threefold from one launch to the next.
+pub fn keep_awake(cpu: usize) {
+    thread::spawn(move || {
+        on_core(cpu, || -> Result<()> {
+            let priority = libc::sched_param { sched_priority: 0 };
+            // SAFETY: the parameter is live, and the policy is this thread's alone.
+            ensure!(unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &priority) } == 0);
+            loop {
+                black_box(());
+            }
+        })
+    });
+}
+
 /// Steps per second, after a warm-up. The clock is read once for each `burst`.
 fn rate(burst: u32, mut step: impl FnMut() -> Result<()>) -> Result<f64> {
     let mut rate = 0.0;

@@ -39,7 +39,7 @@ struct Arguments {
 
 fn main() -> anyhow::Result<()> {
     let arguments = Arguments::parse();
-    let cpus =
+    let cpus: [usize; 2] =
         arguments.cpus[..].try_into().map_err(|_| anyhow::anyhow!("--cpus takes two cores"))?;
     let bench = programs::Bench { putget: std::path::absolute(&arguments.putget)?, cpus };
     let ucx: Vec<_> =
@@ -56,6 +56,7 @@ fn main() -> anyhow::Result<()> {
     contests.retain(|contest| arguments.filters.is_empty() || is_wanted(&contest.name));
     anyhow::ensure!(!contests.is_empty(), "no contest has those words in its name");
 
+    cpus.into_iter().for_each(bare::keep_awake);
     println!(
         "| Work | putget | Peer | Times as fast | Range | Target |\n|---|---|---|---|---|---|"
     );

@@ -20,6 +20,7 @@ mod mercury;
 mod nightly;
 mod perftest;
 mod report;
+mod stored;
 mod support;
 mod two_hosts;
 mod ucx;
@@ -49,6 +50,7 @@ fn main() {
         nightly::tests,
         perftest::tests,
         report::tests,
+        stored::tests,
         two_hosts::tests,
         ucx::tests,
         verbs::tests,

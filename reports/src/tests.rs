@@ -158,19 +158,6 @@ fn a_finding_that_rows_share_is_said_once() {
     }
 }
 
-/// The example is stored in format 1, which every release must open whole.
-#[test]
-fn the_stored_example_gives_its_stored_figures() {
-    let folder = std::path::Path::new("../docs/example");
-    let rows = rows(&bench_core::journal::read(folder).unwrap());
-    let mut stored = csv::Reader::from_path(folder.join("results.csv")).unwrap();
-    let stored: Vec<HashMap<String, String>> = stored.deserialize().map(Result::unwrap).collect();
-    assert_eq!((rows.len(), stored.len()), (110, 110));
-    for (row, stored) in rows.iter().zip(stored) {
-        stored.iter().for_each(|(column, cell)| assert_eq!(&row[column], cell, "{column}"));
-    }
-}
-
 #[test]
 fn text_stays_text() {
     let hostile = "=1+1,\"<script>x</script>\u{1b}[2J\nend";

@@ -1,0 +1,76 @@
+//! What a release stored opens whole in every later one. Never change the files in `FORMAT_1`: a new
+//! format gets a folder of its own.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use bench_core::record::{Record, Run};
+use serde_json::Value;
+
+use crate::report::{read, then};
+use crate::support::{assert_contains, putget, tests};
+
+tests![stored_runs_give_their_stored_rows, no_stored_field_is_dropped, a_stored_history_goes_on];
+
+const FORMAT_1: &str = "tests/data/format-1";
+
+fn runs() -> Vec<String> {
+    let frozen = ["run", "pattern", "imported", "history/nights/000001"];
+    frozen.iter().map(|name| format!("{FORMAT_1}/{name}")).chain(["docs/example".into()]).collect()
+}
+
+fn stored_runs_give_their_stored_rows() {
+    for folder in runs() {
+        let record = read(format!("{folder}/results.jsonl"));
+        let report = putget("report out --out out").with_file("out/results.jsonl", record);
+        let rows = report.exits(0).rows();
+        let mut stored = csv::Reader::from_path(format!("{folder}/results.csv")).unwrap();
+        let stored: Vec<HashMap<String, String>> =
+            stored.deserialize().map(Result::unwrap).collect();
+        assert!(rows.len() == stored.len() && rows.len() > 1, "{folder}");
+        for (row, stored) in rows.iter().zip(stored) {
+            for (column, cell) in &stored {
+                assert_eq!(&row[column], cell, "{column} in {folder}");
+            }
+        }
+    }
+}
+
+/// Objects may have gained fields.
+fn holds(new: &Value, old: &Value) -> bool {
+    match (new, old) {
+        (Value::Object(_), Value::Object(old)) => {
+            old.iter().all(|(key, old)| holds(&new[key], old))
+        }
+        (Value::Array(new), Value::Array(old)) => {
+            new.len() == old.len() && new.iter().zip(old).all(|(new, old)| holds(new, old))
+        }
+        _ => new == old,
+    }
+}
+
+fn no_stored_field_is_dropped() {
+    for folder in runs() {
+        let Run { trials, .. } = bench_core::journal::read(Path::new(&folder)).unwrap();
+        let text = read(format!("{folder}/results.jsonl"));
+        assert_eq!(trials.len(), text.matches(r#"{"record":"trial""#).count(), "{folder}");
+        for line in text.lines() {
+            let record: Record = serde_json::from_str(line).unwrap();
+            let (new, old) = (serde_json::to_value(record), serde_json::from_str(line));
+            assert!(holds(&new.unwrap(), &old.unwrap()), "{line}");
+        }
+    }
+}
+
+fn a_stored_history_goes_on() {
+    let nights = (1..=3).map(|night| format!("history/nights/{night:06}/night.json"));
+    let report = nights.fold(putget("report history --out out"), |report, file| {
+        report.with_file(&file, read(format!("{FORMAT_1}/{file}")))
+    });
+    let home = report.exits(0);
+    assert_contains(&read(home.path("out/trend.html")), "The history has 3 nights");
+    // With such a threshold, no machine's speed fails a night.
+    let night = "nightly --history history --threshold 100000% --transport shm \
+                 --mode latency,bandwidth --size 8 --duration 1ms --repeats 1";
+    assert_contains(&then(&home, night).exits(0).stdout, "night 4 passed: 2 same");
+}

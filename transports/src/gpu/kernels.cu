@@ -83,7 +83,7 @@ extern "C" __global__ void atomic(void *word, void *fetched, u64 size, u64 op, u
 }
 
 // The resident kernel stays on the GPU and copies message n, from row n modulo `rows`, once the host
-// has posted more than n. cuda/resident.rs has the same structures.
+// has posted more than n. cuda/engine/resident.rs has the same structures.
 
 struct Doorbell { u64 posted, payload; };
 

@@ -185,5 +185,7 @@ fn gpu_memory_needs_a_cuda_build() {
 
 fn the_librarys_own_reason_is_kept() {
     let flags = format!("--size 8 --env UCX_TLS=nonsense {}", Need::UcxNew.option());
-    ucx(&flags, 1).only_row().assert("failed", "UCX ERROR no usable transports");
+    let row = ucx(&flags, 1).only_row();
+    row.assert("failed", "UCX ERROR no usable transports");
+    assert_eq!(&row["finding"], "ucx-nothing-selected");
 }

@@ -13,7 +13,7 @@ rules! {
         "ucx-tls-without-cuda" tls_without_cuda, "ucx-without-cuda" ucx_without_cuda,
         "ucx-cuda-not-loaded" cuda_not_loaded, "ucx-misses-peer-memory" misses_peer_memory,
         "ucx-memory-type-cache" memory_type_cache, "ucx-unlike-sides" unlike_sides,
-        "ucx-get-emulated" get_emulated;
+        "ucx-get-emulated" get_emulated, "ucx-nothing-selected" nothing_selected;
     Some(Layer::Fabric) =>
         "provider-without-gpu" provider_without_gpu, "fabric-without-cuda" fabric_without_cuda,
         "fabric-cuda-not-started" cuda_not_started;
@@ -39,9 +39,28 @@ fn is_built_without_cuda(scene: &Scene) -> bool {
     scene.machine.get("ucx/modules").is_some_and(|modules| !modules.contains("cuda"))
 }
 
+/// Doctor chooses the transports of one stack itself.
+fn is_users(attempt: &Attempt) -> bool {
+    attempt.stack != "ucx rc"
+}
+
+fn nothing_selected(scene: &Scene) -> Option<Hit> {
+    let settings = |attempt: &Attempt| {
+        let setting = |name| Some(format!("{name}={}", scene.variable(attempt, name)?));
+        Vec::from_iter(["UCX_TLS", "UCX_NET_DEVICES"].into_iter().filter_map(setting))
+    };
+    let failed = scene.find_unexplained(|attempt| {
+        is_users(attempt)
+            && attempt.says(&["no usable transports/devices"])
+            && !settings(attempt).is_empty()
+    });
+    let settings = settings(&scene.attempts[*failed.first()?]).join(" and ");
+    let problem = format!("with {settings}, UCX has no transport on this machine");
+    let fix = "`unset UCX_TLS UCX_NET_DEVICES`, or choose from what `ucx_info -d` lists";
+    Hit::warning(problem, fix).citing([scene.machine.cite("ucx/transports")]).if_explaining(failed)
+}
+
 fn tls_without_cuda(scene: &Scene) -> Option<Hit> {
-    // Doctor chooses the transports of this stack itself.
-    let is_users = |attempt: &Attempt| attempt.stack != "ucx rc";
     let excluded = scene.find(|attempt| {
         is_users(attempt)
             && lacks_ucx_gpu(attempt)

@@ -65,8 +65,13 @@ fn a_huge_plan_is_refused() {
 
 fn a_huge_import_is_refused() {
     let heading = "# OSU MPI Latency Test v7.0\n# Size Latency (us)\n";
-    for (rows, message) in [(600_000, "at most 100000 rows"), (5_000_000, "under `ulimit -v`")] {
-        let file = heading.to_owned() + &"8 0.25\n".repeat(rows);
+    for (rows, message) in [
+        (100_000, "a report of 100000 rows would take"),
+        (500_000, "at most 100000 rows"),
+        (2_000_000, "under `ulimit -v`"),
+    ] {
+        let lines = (1..=rows).map(|size| format!("{size} 0.25\n"));
+        let file: String = [heading.to_owned()].into_iter().chain(lines).collect();
         assert_contains(&capped("import file").with_file("file", file).exits(2).stderr, message);
     }
 }

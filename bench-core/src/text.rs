@@ -30,8 +30,8 @@ pub fn read(path: &Path, most_bytes: u64) -> Result<String, String> {
 
 /// The bytes of a file that putget wrote. It may have any size for which there is memory.
 pub fn stored(path: &Path) -> crate::Result<Vec<u8>> {
-    /// Its text and its records take at most this many times its size.
-    const GROWTH: u64 = 8;
+    /// Its records and their report take under 8 times its size, and two runs may be compared.
+    const GROWTH: u64 = 16;
     let reading = format!("reading {}", path.display());
     let file = File::open(path).context(&reading)?;
     let len = file.metadata().context(&reading)?.len();

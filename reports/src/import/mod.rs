@@ -26,6 +26,8 @@ use sheet::{MOST_ROWS, Reader, Reading, Sheet};
 
 /// Of a file's rows that are left out, this many are named.
 const MOST_NAMED: usize = 5;
+/// What a row takes in the run and its report.
+const ROW_BYTES: u64 = 10_000;
 
 /// What the user knows and the output may not say.
 #[derive(Default)]
@@ -76,6 +78,8 @@ pub fn import(files: &[(String, String)], hints: &Hints) -> Result<Import, Strin
             )));
         }
         rows = sheet.rows;
+        bench_core::room::check(ROW_BYTES * rows as u64)
+            .map_err(|why| format!("a report of {rows} rows {why}"))?;
         if sheet.readings.is_empty() && sheet.left_out.is_empty() {
             let name = |why: &str| plain(&format!("{file}: {why}"));
             sheet.left_out.push(emptiness(text, is_known).map(name).map_err(name)?);

@@ -5,6 +5,7 @@ use crate::support::{Need, Row, putget, stand_in_cuda, tests};
 tests![
     a_build_without_cuda_is_told_from_a_provider_without_it[FabricOld, FabricNew, Compiler],
     a_missing_provider_is_skipped[FabricNew],
+    only_a_short_ping_pong_is_injected[FabricOld, FabricNew],
     adds_in_both_directions_leave_shm_sound[FabricOld, FabricNew],
 ];
 
@@ -27,6 +28,19 @@ fn a_build_without_cuda_is_told_from_a_provider_without_it() {
 fn a_missing_provider_is_skipped() {
     let flags = format!("--option provider=nonsense {}", Need::FabricNew.option());
     row(&flags).assert("skipped", "has no usable provider nonsense");
+}
+
+fn only_a_short_ping_pong_is_injected() {
+    let load = "--op send --mode latency,bandwidth --size 8,1MiB --iterations 50 --repeats 1 \
+                --option messages=tagged --option messages=untagged";
+    let libraries = format!("{} {}", Need::FabricOld.option(), Need::FabricNew.option());
+    let rows = putget(&format!("run --transport fabric {load} {libraries}")).exits(0).rows();
+    assert_eq!(rows.len(), 16);
+    for row in rows {
+        row.assert("measured", "");
+        let is_short_ping_pong = (&row["mode"], &row["size_bytes"]) == ("latency", "8");
+        assert_eq!(row["path"].starts_with("injected"), is_short_ping_pong, "{row:#?}");
+    }
 }
 
 /// Without a fetch, the provider would free each add's buffer twice.

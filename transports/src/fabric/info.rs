@@ -120,6 +120,11 @@ impl Info {
         unsafe { (*(*self.raw).ep_attr).max_msg_size }
     }
 
+    pub fn longest_injection(&self) -> usize {
+        // SAFETY: as for `domain`.
+        unsafe { (*(*self.raw).tx_attr).inject_size }
+    }
+
     /// How many receives may be posted at once.
     pub fn most_receives(&self) -> usize {
         // SAFETY: as for `domain`.

@@ -1,10 +1,10 @@
-//! Operations as prebuilt messages. Signals are one-byte tagged messages.
+//! Operations as prebuilt messages. Signals are one-byte messages.
 
 use std::ffi::c_void;
 
 use bench_core::backend::Setup;
 use bench_core::buffer::{Buffer, Request};
-use bench_core::case::Op;
+use bench_core::case::{Mode, Op};
 use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
 use bench_core::memory::{Kind, Memory, Pair};
 use bench_core::{Error, Peer, Result};
@@ -16,8 +16,7 @@ use super::sys::*;
 use crate::arrivals::Taken;
 use crate::memory::{self, Sharing};
 
-const DATA_TAG: u64 = 1;
-const SIGNAL_TAG: u64 = 2;
+const TAG: u64 = 1;
 const SIGNAL_DEPTH: usize = 32;
 
 /// Offsets in the registered scratch buffer: an atomic's two inputs, each signal's number, and the
@@ -40,6 +39,8 @@ enum Call {
     Write,
     Read,
     Send,
+    /// A send that the provider copies at once, and that has no completion.
+    Inject,
     Receive,
     Atomic,
 }
@@ -80,6 +81,7 @@ pub struct FabricLink {
     /// The shm provider frees a buffer twice after an add that asks for delivery and fetches nothing.
     add_fetches: bool,
     data_tag: Option<u64>,
+    injects: bool,
     local: Pair<usize>,
     access: Pair<Option<Access>>,
     remote: Pair<(u64, u64)>,
@@ -106,7 +108,7 @@ impl Operation {
             meaning,
             call,
             flags: FI_COMPLETION.into(),
-            tag: Some(SIGNAL_TAG),
+            tag: None,
             local: iovec { iov_base: address as *mut c_void, iov_len: len },
             descriptor: access.descriptor,
             remote: Default::default(),
@@ -147,23 +149,27 @@ impl FabricLink {
 
         let [source, destination] =
             access.both().map(|access| access.map_or((0, 0), |a| (a.base, a.key)));
-        let send = |index| Operation::new(Call::Send, Meaning::SignalSent(index), 0, 1, own);
-        let receive = |index| {
-            Operation::new(
-                Call::Receive,
-                Meaning::SignalCame(index),
-                base + SIGNAL_CELLS + index,
-                1,
-                own,
-            )
+        // Signals take the other queue, or each message would be matched against all their receives.
+        let (data_tag, tag) = match setup.option("messages") {
+            Some("untagged") => (None, Some(TAG)),
+            _ => (Some(TAG), None),
         };
+        let signal =
+            |call, meaning, at| Operation { tag, ..Operation::new(call, meaning, at, 1, own) };
+        let send = |index| signal(Call::Send, Meaning::SignalSent(index), 0);
+        let receive =
+            |index| signal(Call::Receive, Meaning::SignalCame(index), base + SIGNAL_CELLS + index);
         Ok(Self {
             op: case.op,
             size: setup.size(),
             source: case.memory.source,
             on_device: case.memory.on_device(),
             add_fetches: endpoint.info.describe().starts_with("shm"),
-            data_tag: (setup.option("messages") != Some("untagged")).then_some(DATA_TAG),
+            data_tag,
+            // In the other modes a send's completion is what is timed, and what bounds the window.
+            injects: (case.op, case.mode) == (Op::Send, Mode::Latency)
+                && !case.memory.on_device()
+                && setup.size() <= endpoint.info.longest_injection(),
             local: setup.addresses(),
             access,
             remote: peer.exchange(&Pair { source, destination })?,
@@ -189,7 +195,7 @@ impl FabricLink {
             (self.endpoint.ep.0, self.endpoint.peer, operation.cast::<c_void>());
         // SAFETY: the caller's promise. The provider reads the message before it returns.
         let (status, tried) = unsafe {
-            let Operation { call, flags, tag, .. } = *operation;
+            let Operation { call, flags, tag, local, .. } = *operation;
             let (msg_iov, desc) = (&raw const (*operation).local, &raw mut (*operation).descriptor);
             let rma_iov = &raw const (*operation).remote;
             let rma = || fi_msg_rma {
@@ -230,6 +236,14 @@ impl FabricLink {
                 (Call::Receive, None) => {
                     (invoke!(ep, msg => recvmsg(ep, &plain(), flags)), "fi_recvmsg")
                 }
+                (Call::Inject, Some(tag)) => (
+                    invoke!(ep, tagged => inject(ep, local.iov_base, local.iov_len, addr, tag)),
+                    "fi_tinject",
+                ),
+                (Call::Inject, None) => (
+                    invoke!(ep, msg => inject(ep, local.iov_base, local.iov_len, addr)),
+                    "fi_inject",
+                ),
                 (Call::Atomic, _) => (self.start_atomic(operation), "fi_atomicmsg"),
             }
         };
@@ -332,6 +346,7 @@ impl Link for FabricLink {
             Work::Put { at, announce: true } => (Call::Write, FI_REMOTE_CQ_DATA, at),
             Work::Put { at, .. } => (Call::Write, FI_DELIVERY_COMPLETE, at),
             Work::Get { at } => (Call::Read, 0, at),
+            Work::Send { at } if self.injects => (Call::Inject, 0, at),
             Work::Send { at } => (Call::Send, 0, at),
             Work::Receive { at } => (Call::Receive, 0, at),
             Work::Atomic { at, operand, compare } => {
@@ -376,7 +391,8 @@ impl Link for FabricLink {
                 // SAFETY: the slot is boxed and outlives the link, which keeps the buffers.
                 let posted = unsafe { self.start(&raw mut **operation) }?;
                 self.receives_left -= usize::from(receives && posted == Posted::Pending);
-                Ok(posted)
+                let is_done = operation.call == Call::Inject && posted == Posted::Pending;
+                Ok(if is_done { Posted::Done } else { posted })
             }
             Action::Arrival => Ok(self.taken.next(self.signals(Signal::Arrived))),
             Action::Register(address) => {
@@ -433,7 +449,8 @@ impl Link for FabricLink {
         };
         let device =
             if self.on_device { ", FI_HMEM (whether it is staged is unknown)" } else { "" };
-        Ok(format!("{operation} over {}{device}", self.endpoint.info.describe()))
+        let injected = if self.injects { "injected " } else { "" };
+        Ok(format!("{injected}{operation} over {}{device}", self.endpoint.info.describe()))
     }
 
     fn enter(&mut self) -> Result<()> {

@@ -9,6 +9,7 @@ use bench_core::memory::{Kind, Memory};
 use bench_core::{Error, Result};
 
 use super::options::is;
+use super::request::flags_puts;
 use super::sys::*;
 
 /// Calls a UCP function that returns a status. An error names it.
@@ -101,7 +102,7 @@ impl Needs {
             features: feature | UCP_FEATURE_AM | if wakes { UCP_FEATURE_WAKEUP } else { 0 },
             rendezvous_from,
             threaded: case.threads > 1,
-            fences: case.op == Op::Put && case.is_ping_pong() && !case.memory.on_device(),
+            fences: flags_puts(case),
             map_flags: if is(case, "map", "nonblocking") { UCP_MEM_MAP_NONBLOCK } else { 0 },
         }
     }

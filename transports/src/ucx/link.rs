@@ -17,7 +17,7 @@ use super::endpoint::Endpoint;
 use super::inbox::{self, Meaning, Wanted};
 use super::messages::Matcher;
 use super::options::is;
-use super::request::{Call, End, Prepared, Slot};
+use super::request::{Call, End, Prepared, Slot, flags_puts};
 use super::sys::*;
 use super::{path, stream};
 use crate::arrivals::{Flags, Taken};
@@ -88,15 +88,20 @@ impl UcxLink {
         if let Some((address, key)) = &theirs {
             let before = endpoint.worker_info()?;
             endpoint.unpack_key(key)?;
-            let (lanes, after) = (endpoint.info()?, endpoint.worker_info()?);
+            let after = endpoint.worker_info()?;
             path_of_key = path::of_key(case, &before, &after);
-            let path_of = |size| {
-                let case = &Case { size, ..case.clone() };
-                path::of_key(case, &before, &after)
-                    .unwrap_or_else(|| path::of_sender(case, &lanes, &after, None))
-            };
-            in_order = path::is_in_order(&path_of(case.size + 1));
-            if case.op == Op::Add || path::is_by_stores(&path_of(case.size)) {
+            let mut needs_mapping = case.op == Op::Add;
+            if flags_puts(case) {
+                let lanes = endpoint.info()?;
+                let or_by_lanes = |path: Option<String>, case| {
+                    path.unwrap_or_else(|| path::of_sender(case, &lanes, &after, None))
+                };
+                let flagged = &Case { size: case.size + 1, ..case.clone() };
+                let with_flag = or_by_lanes(path::of_key(flagged, &before, &after), flagged);
+                in_order = path::is_in_order(&with_flag);
+                needs_mapping = path::is_by_stores(&or_by_lanes(path_of_key.clone(), case));
+            }
+            if needs_mapping {
                 mapped = endpoint.mapping_of(*address);
             }
         }

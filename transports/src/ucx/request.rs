@@ -42,6 +42,11 @@ pub enum Call {
     Flush,
 }
 
+/// Whether a flag in the other side's memory announces each put.
+pub fn flags_puts(case: &Case) -> bool {
+    case.op == Op::Put && case.is_ping_pong() && !case.memory.on_device()
+}
+
 impl Call {
     /// Also returns the offset in the buffers.
     fn of(work: Work, case: &Case, in_order: bool) -> (Self, usize) {

@@ -140,9 +140,12 @@ impl Trial<'_, '_> {
 
     fn lead(&mut self) -> Result<Measurement> {
         let case = self.case;
-        let chosen = case.effort.sample_every.map(|every| every.get().into());
+        let sampling = |speed, iterations| match case.effort.sample_every {
+            Some(chosen) => chosen.get().into(),
+            None => pace::sample_every(speed, iterations),
+        };
         let untimed = |count, speed| {
-            let sample_every = chosen.unwrap_or_else(|| pace::sample_every(speed, u64::MAX));
+            let sample_every = sampling(speed, u64::MAX);
             Batch { count, sample_every, period_ns: None, timed: false }
         };
 
@@ -163,11 +166,10 @@ impl Trial<'_, '_> {
         }
 
         let period_ns = pace::period_ns(case);
-        let sample_every = match (period_ns, chosen, case.effort.length) {
-            (Some(_), ..) => 1,
-            (_, Some(every), _) => every,
-            (.., Length::Iterations(count)) => pace::sample_every(speed, count),
-            _ => pace::sample_every(speed, u64::MAX),
+        let sample_every = match (period_ns, case.effort.length) {
+            (Some(_), _) => 1,
+            (None, Length::Iterations(count)) => sampling(speed, count),
+            (None, _) => sampling(speed, u64::MAX),
         };
         let lanes = u64::from(case.threads) * if case.bidirectional { 2 } else { 1 };
         let legs = if case.is_ping_pong() { 2 } else { 1 };

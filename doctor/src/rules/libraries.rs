@@ -4,7 +4,7 @@ use bench_core::Side;
 use bench_core::case::Op;
 
 use super::registration::verbs_register_gpu;
-use super::{Hit, Scene, list, rules};
+use super::{Hit, Scene, UCX_SELECTORS, list, rules};
 use crate::attempt::Attempt;
 use crate::layer::Layer;
 
@@ -47,7 +47,7 @@ fn is_users(attempt: &Attempt) -> bool {
 fn nothing_selected(scene: &Scene) -> Option<Hit> {
     let settings = |attempt: &Attempt| {
         let setting = |name| Some(format!("{name}={}", scene.variable(attempt, name)?));
-        Vec::from_iter(["UCX_TLS", "UCX_NET_DEVICES"].into_iter().filter_map(setting))
+        Vec::from_iter(UCX_SELECTORS.into_iter().filter_map(setting))
     };
     let failed = scene.find_unexplained(|attempt| {
         is_users(attempt)

@@ -17,6 +17,9 @@ use crate::attempt::Attempt;
 use crate::layer::Layer;
 use crate::machine::Machine;
 
+/// The variables that narrow UCX's choice of transports.
+const UCX_SELECTORS: [&str; 2] = ["UCX_TLS", "UCX_NET_DEVICES"];
+
 struct Rule {
     /// Scripts rely on it.
     name: &'static str,

@@ -3,7 +3,7 @@
 use bench_core::record::Outcome;
 use bench_core::units::format_bandwidth;
 
-use super::{Hit, Scene, list, rules};
+use super::{Hit, Scene, UCX_SELECTORS, list, rules};
 use crate::attempt::Attempt;
 
 rules! {
@@ -64,7 +64,6 @@ fn stale_data(scene: &Scene) -> Option<Hit> {
 }
 
 fn tcp_fallback(scene: &Scene) -> Option<Hit> {
-    const VARIABLES: [&str; 2] = ["UCX_TLS", "UCX_NET_DEVICES"];
     let machine = scene.machine;
     let both_have_rdma = [Some(machine), scene.other]
         .iter()
@@ -75,14 +74,14 @@ fn tcp_fallback(scene: &Scene) -> Option<Hit> {
         false => "both sides are on one machine",
     };
     let is_deliberate = |attempt: &Attempt| {
-        scene.occasion.is_run && VARIABLES.iter().any(|name| attempt.variable(name).is_some())
+        scene.occasion.is_run && UCX_SELECTORS.iter().any(|name| attempt.variable(name).is_some())
     };
     let fallen = scene.find(|attempt| {
         attempt.by("ucx") && attempt.path.contains("tcp/") && !is_deliberate(attempt)
     });
     let fix = "`unset UCX_TLS UCX_NET_DEVICES`; if `ucx_info -d` then lacks the faster transport, install UCX's module for it";
     let hit = Hit::warning(format!("UCX goes over TCP, though {better}"), fix);
-    let evidence = VARIABLES.map(|name| machine.cite(&format!("env/{name}")));
+    let evidence = UCX_SELECTORS.map(|name| machine.cite(&format!("env/{name}")));
     hit.citing(evidence).citing([machine.cite("ucx/transports")]).if_explaining(fallen)
 }
 

@@ -236,8 +236,7 @@ impl Link for FabricLink {
                 // SAFETY: the slot is boxed and outlives the link, which keeps the buffers.
                 let posted = unsafe { self.start(&raw mut **operation) }?;
                 self.receives_left -= usize::from(receives && posted == Posted::Pending);
-                let is_done = operation.call == Call::Inject && posted == Posted::Pending;
-                Ok(if is_done { Posted::Done } else { posted })
+                Ok(posted)
             }
             Action::Arrival => Ok(self.taken.next(self.signals(Signal::Arrived))),
             Action::Register(address) => {

@@ -67,9 +67,10 @@ impl FabricLink {
     pub(super) unsafe fn start(&self, operation: *mut Operation) -> Result<Posted> {
         let (ep, addr, context) =
             (self.endpoint.ep.0, self.endpoint.peer, operation.cast::<c_void>());
+        // SAFETY: the caller's promise.
+        let Operation { call, flags, tag, local, .. } = *unsafe { &*operation };
         // SAFETY: the caller's promise. The provider reads the message before it returns.
         let (status, tried) = unsafe {
-            let Operation { call, flags, tag, local, .. } = *operation;
             let (msg_iov, desc) = (&raw const (*operation).local, &raw mut (*operation).descriptor);
             let rma_iov = &raw const (*operation).remote;
             let rma = || fi_msg_rma {
@@ -124,7 +125,8 @@ impl FabricLink {
         if status == -(FI_EAGAIN as isize) {
             return Ok(Posted::Busy);
         }
-        self.endpoint.library.check(status, tried).map(|()| Posted::Pending)
+        self.endpoint.library.check(status, tried)?;
+        Ok(if call == Call::Inject { Posted::Done } else { Posted::Pending })
     }
 
     /// # Safety

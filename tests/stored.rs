@@ -1,35 +1,34 @@
 //! What a release stored opens whole in every later one. Never change the files in `FORMAT_1`: a new
 //! format gets a folder of its own.
 
-use std::collections::HashMap;
 use std::path::Path;
 
 use bench_core::record::{Record, Run};
 use serde_json::Value;
 
 use crate::report::{read, then};
-use crate::support::{assert_contains, putget, tests};
+use crate::support::{Row, assert_contains, putget, tests};
 
 tests![stored_runs_give_their_stored_rows, no_stored_field_is_dropped, a_stored_history_goes_on];
 
 const FORMAT_1: &str = "tests/data/format-1";
 
-fn runs() -> Vec<String> {
-    let frozen = ["run", "pattern", "imported", "history/nights/000001"];
-    frozen.iter().map(|name| format!("{FORMAT_1}/{name}")).chain(["docs/example".into()]).collect()
+/// Each folder, with the number of its rows.
+fn runs() -> Vec<(String, usize)> {
+    let frozen = [("run", 10), ("pattern", 2), ("imported", 4), ("history/nights/000001", 2)];
+    let frozen = frozen.map(|(name, rows)| (format!("{FORMAT_1}/{name}"), rows));
+    frozen.into_iter().chain([("docs/example".into(), 110)]).collect()
 }
 
 fn stored_runs_give_their_stored_rows() {
-    for folder in runs() {
+    for (folder, count) in runs() {
         let record = read(format!("{folder}/results.jsonl"));
         let report = putget("report out --out out").with_file("out/results.jsonl", record);
         let rows = report.exits(0).rows();
-        let mut stored = csv::Reader::from_path(format!("{folder}/results.csv")).unwrap();
-        let stored: Vec<HashMap<String, String>> =
-            stored.deserialize().map(Result::unwrap).collect();
-        assert!(rows.len() == stored.len() && rows.len() > 1, "{folder}");
+        let stored = Row::all_in(format!("{folder}/results.csv"));
+        assert_eq!((rows.len(), stored.len()), (count, count), "{folder}");
         for (row, stored) in rows.iter().zip(stored) {
-            for (column, cell) in &stored {
+            for (column, cell) in stored.cells() {
                 assert_eq!(&row[column], cell, "{column} in {folder}");
             }
         }
@@ -50,7 +49,7 @@ fn holds(new: &Value, old: &Value) -> bool {
 }
 
 fn no_stored_field_is_dropped() {
-    for folder in runs() {
+    for (folder, _) in runs() {
         let Run { trials, .. } = bench_core::journal::read(Path::new(&folder)).unwrap();
         let text = read(format!("{folder}/results.jsonl"));
         assert_eq!(trials.len(), text.matches(r#"{"record":"trial""#).count(), "{folder}");

@@ -72,8 +72,9 @@ fn a_worker_or_agent_killed_from_outside_costs_one_case() {
     for victim in 0..4 {
         let run = underway("");
         let agents = children(run.supervisor.id());
-        let workers = agents.iter().flat_map(|&agent| children(agent));
-        signal(workers.chain(agents.clone()).nth(victim).unwrap(), Signal::KILL);
+        let workers: Vec<u32> = agents.iter().flat_map(|&agent| children(agent)).collect();
+        assert_eq!((agents.len(), workers.len()), (2, 2));
+        signal([workers, agents].concat()[victim], Signal::KILL);
         let [first, second, third] = run.finish(Some(1)).rows().try_into().unwrap();
         second.assert("crashed", "died of SIGKILL");
         [first, third].iter().for_each(|row| row.assert("measured", ""));

@@ -98,8 +98,7 @@ impl Output {
     }
 
     pub fn rows(&self) -> Vec<Row> {
-        let mut reader = csv::Reader::from_path(self.path("out/results.csv")).unwrap();
-        reader.deserialize().map(|row| Row(row.unwrap())).collect()
+        Row::all_in(self.path("out/results.csv"))
     }
 
     #[track_caller]
@@ -121,6 +120,15 @@ impl Output {
 pub struct Row(HashMap<String, String>);
 
 impl Row {
+    pub fn all_in(file: impl AsRef<Path>) -> Vec<Self> {
+        let mut reader = csv::Reader::from_path(file).unwrap();
+        reader.deserialize().map(|row| Self(row.unwrap())).collect()
+    }
+
+    pub fn cells(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.0.iter()
+    }
+
     #[track_caller]
     pub fn number(&self, column: &str) -> f64 {
         self[column].parse().unwrap_or_else(|_| panic!("{column} is no number in {self:?}"))

@@ -31,17 +31,12 @@
 #define __threadfence() __sync_synchronize()
 #define __threadfence_system() __sync_synchronize()
 #define __ldcv(address) (*(address))
-#define let_host_answer()
+#define spin(cycles) (void)(cycles)
 #define PAUSE() sched_yield()
 #define ring_of(doorbell) Doorbell{LOAD(&doorbell->posted), LOAD(&doorbell->payload)}
 struct Index { unsigned x, y; };
 static thread_local Index blockIdx{0, 0}, threadIdx{0, 0}, blockDim{1, 1}, gridDim{1, 1};
 static unsigned long long now_ns() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
-static unsigned atomicInc(unsigned *p, unsigned most) {
-    unsigned old = *p;
-    while (!__atomic_compare_exchange_n(p, &old, old >= most ? 0 : old + 1, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {}
-    return old;
-}
 struct uint4 { unsigned x, y, z, w; };
 template <typename T> T atomicAdd(T *p, T v) { return __atomic_fetch_add(p, v, __ATOMIC_SEQ_CST); }
 template <typename T> T atomicExch(T *p, T v) { return __atomic_exchange_n(p, v, __ATOMIC_SEQ_CST); }
@@ -120,8 +115,9 @@ int start_resident(Stream *stream, unsigned blocks, Orders orders) {
     u64 extent = (orders.rows - 1) * orders.stride + orders.len;
     orders.to = reach((u64)orders.to, extent), orders.from = reach((u64)orders.from, extent);
     orders.relay = (u64 *)reach((u64)orders.relay, 8);
+    orders.chunks_taken = (u32 *)reach((u64)orders.chunks_taken, 4);
     orders.chunks_done = (u32 *)reach((u64)orders.chunks_done, 4 * (orders.mask + 1));
-    if (!orders.to || !orders.from || !orders.relay || !orders.chunks_done) return ILLEGAL;
+    if (!orders.to || !orders.from || !orders.relay || !orders.chunks_taken || !orders.chunks_done) return ILLEGAL;
     if (const char *time = getenv("STAND_IN_LIFETIME_NS")) orders.lifetime_ns = atoll(time);
     for (unsigned block = 0; block < blocks; block++)
         stream->blocks.emplace_back([=] { blockIdx.x = block, gridDim.x = blocks, resident(orders); });

@@ -99,9 +99,10 @@ struct Orders {
     // `done` has n + 1 at n & mask when message n has arrived.
     Doorbell *doorbell;
     u64 *state, *done, mask;
-    // In device memory, and zero: the doorbell for all blocks, and each message's count of chunks.
+    // In device memory, and zero: the doorbell for all blocks, the count of chunks handed out, and
+    // at n & mask the count of those copied.
     u64 *relay;
-    u32 *chunks_done;
+    u32 *chunks_taken, *chunks_done;
     u64 lifetime_ns;
 };
 
@@ -124,11 +125,8 @@ static __device__ Doorbell ring_of(Doorbell *doorbell) {
     return seen;
 }
 
-// A read of the doorbell sent right behind a completion would reach the host just before its next
-// post, and the following read only a whole trip across PCIe later.
-static __device__ void let_host_answer() {
-    const long long CYCLES = 800;
-    for (long long start = clock64(); clock64() - start < CYCLES;) {}
+static __device__ void spin(u32 cycles) {
+    for (u32 start = clock(); (u32)clock() - start < cycles;) {}
 }
 
 #define PAUSE()
@@ -150,6 +148,11 @@ static __device__ void copy_chunk(u8 *to, const u8 *from, u64 len) {
     for (i = words.tail + threadIdx.x; i < len; i += step) to[i] = __ldcv(from + i);
 }
 
+static __device__ void store_payload(u8 *to, u64 payload, u32 len) {
+    if (len == 8 && (u64)to % 8 == 0) *(u64 *)to = payload;
+    else for (u32 i = 0; i < len; i++) to[i] = payload >> 8 * i;
+}
+
 // Passes the doorbell on, so that only one thread reads across PCIe.
 static __device__ void relay(const Orders &orders, u64 deadline) {
     for (u64 known = 0; !(known & STOP);) {
@@ -160,56 +163,85 @@ static __device__ void relay(const Orders &orders, u64 deadline) {
     }
 }
 
+// A read of the doorbell sent right behind a completion would reach the host just before its next
+// post, and the following read only a whole trip across PCIe later. How long to hold the read back
+// differs between machines, so it is learnt: much longer after a miss, and a little less after a hit.
+struct Patience {
+    static const u32 AFTER_MISS = 32, HITS_PER_CYCLE = 2, LONGEST = 2000;
+    u32 credit;
+
+    __device__ u32 cycles() const { return credit / HITS_PER_CYCLE; }
+    __device__ void learn(bool is_hit) {
+        if (is_hit) credit -= credit > 0;
+        else if (cycles() < LONGEST) credit += AFTER_MISS * HITS_PER_CYCLE;
+    }
+};
+
 // Waits until `message` is posted or never will be. A lone block reads the doorbell itself.
-static __device__ Doorbell await(const Orders &orders, u64 message, u64 deadline) {
-    for (;;) {
-        bool is_alone = gridDim.x == 1;
-        Doorbell seen = is_alone ? ring_of(orders.doorbell) : Doorbell{LOAD(orders.relay), 0};
+static __device__ Doorbell await(const Orders &orders, u64 message, u64 deadline, Patience &patience) {
+    bool is_alone = gridDim.x == 1;
+    if (is_alone) spin(patience.cycles());
+    for (bool is_first = true;; is_first = false) {
         // The relay ends at the deadline. The later one is for a relay that never got to run.
-        if (now_ns() > deadline + (is_alone ? 0 : orders.lifetime_ns)) seen.posted |= STOP;
+        u64 stop = now_ns() > deadline + (is_alone ? 0 : orders.lifetime_ns) ? STOP : 0;
+        Doorbell seen = is_alone ? ring_of(orders.doorbell) : Doorbell{LOAD(orders.relay), 0};
+        seen.posted |= stop;
         if (is_alone && seen.posted & STOP) LOAD(orders.state) = seen.posted;
-        if (seen.posted > message) return seen;
+        if (seen.posted > message) return patience.learn(is_first), seen;
         PAUSE();
     }
 }
 
-// Block 0 of several is the relay. The others take the chunks of all messages in turn.
+// Reports `count` chunks of a message that has `chunks`, once their stores have landed.
+static __device__ void report(const Orders &orders, u64 message, u32 count, u32 chunks) {
+    if (orders.is_local) __threadfence(); else __threadfence_system();
+    u64 slot = message & orders.mask;
+    if (count == chunks || (atomicAdd(&orders.chunks_done[slot], count) + count) % chunks == 0) {
+        LOAD(&orders.done[slot]) = message + 1;
+    }
+}
+
+// Block 0 of several is the relay. Each of the others takes the next chunk that none has taken, of
+// whichever message: that keeps their accesses close together, which device memory rewards.
 extern "C" __global__ void __launch_bounds__(512, 2) resident(Orders orders) {
     __shared__ u64 posted;
+    __shared__ u32 step;
     u64 deadline = now_ns() + orders.lifetime_ns;
     if (blockIdx.x == 0 && threadIdx.x == 0) LOAD(orders.state) = RUNNING;
     if (gridDim.x > 1 && blockIdx.x == 0) {
         if (threadIdx.x == 0) relay(orders, deadline);
         return;
     }
-    u32 workers = gridDim.x > 1 ? gridDim.x - 1 : 1, place = gridDim.x > 1 ? blockIdx.x - 1 : 0;
+    u32 workers = gridDim.x > 1 ? gridDim.x - 1 : 1, ticket = gridDim.x > 1 ? blockIdx.x - 1 : 0;
     u32 chunks = (orders.len + orders.chunk - 1) / orders.chunk, rows = orders.rows;
-    u32 row = orders.first % rows, chunk = place;
+    u32 row = orders.first % rows, chunk = ticket, unreported = 0;
     Doorbell seen = {0, 0};
-    for (u64 message = orders.first;; chunk += workers) {
+    Patience patience = {0};
+    for (u64 message = orders.first;;) {
         u32 passed = chunk / chunks;
         message += passed, row = (row + passed) % rows, chunk %= chunks;
         if (threadIdx.x == 0) {
-            if (seen.posted <= message) seen = await(orders, message, deadline);
+            if (seen.posted <= message) seen = await(orders, message, deadline, patience);
             posted = seen.posted & ~STOP;
         }
         __syncthreads();
         if (posted <= message) return;
 
+        // Asked for before the copy, which hides the wait for it.
+        u32 next = ticket + 1;
+        if (threadIdx.x == 0 && workers > 1) next = workers + atomicAdd(orders.chunks_taken, 1u);
         u64 skip = chunk * orders.chunk, at = row * orders.stride + skip, left = orders.len - skip;
         if (!orders.is_inline) {
             copy_chunk(orders.to + at, orders.from + at, left < orders.chunk ? left : orders.chunk);
         } else if (threadIdx.x == 0) {
-            for (u32 i = 0; i < left; i++) orders.to[at + i] = seen.payload >> 8 * i;
+            store_payload(orders.to + at, seen.payload, left);
         }
+        if (threadIdx.x == 0) step = next - ticket, ticket = next;
         __syncthreads();
-        if (threadIdx.x != 0) continue;
-        if (orders.is_local) __threadfence(); else __threadfence_system();
-        u64 slot = message & orders.mask;
-        // The count goes back to 0 with the last chunk.
-        if (chunks == 1 || atomicInc(&orders.chunks_done[slot], chunks - 1) == chunks - 1) {
-            LOAD(&orders.done[slot]) = message + 1;
-        }
-        if (gridDim.x == 1) let_host_answer();
+
+        chunk += step, unreported++;
+        if (chunk < chunks) continue;
+        if (threadIdx.x == 0) report(orders, message, unreported, chunks);
+        unreported = 0;
     }
 }

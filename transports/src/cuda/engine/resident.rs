@@ -27,10 +27,7 @@ const START_WAIT: Duration = Duration::from_millis(100);
 const POLLS_PER_QUERY: u32 = 1 << 16;
 /// Each thread of a full block has four words of 16 bytes on their way.
 const MOST_THREADS: usize = 512;
-const LEAST_CHUNK: usize = MOST_THREADS * 4 * 16;
-/// A block waits for its stores after each chunk, so chunks grow while each block still gets many.
-const LARGEST_CHUNK: usize = 512 << 10;
-const CHUNKS_PER_BLOCK: usize = 8;
+const CHUNK: usize = MOST_THREADS * 4 * 16;
 const BLOCKS_PER_MULTIPROCESSOR: usize = 2;
 
 const STOP: u64 = 1 << 63;
@@ -56,6 +53,7 @@ struct Orders {
     done: usize,
     mask: u64,
     relay: usize,
+    chunks_taken: usize,
     chunks_done: usize,
     lifetime_ns: u64,
 }
@@ -86,7 +84,7 @@ impl Resident {
         let control = PinnedBlock::allocate(gpu, DONE + 8 * slots)?;
         let memory = Memory { device: gpu.number()?, ..Memory::of(Kind::Cuda) };
         let scratch = memory::allocate(
-            Request { memory, len: LINE + 4 * slots, numa: None },
+            Request { memory, len: 2 * LINE + 4 * slots, numa: None },
             Sharing::Private,
         )?;
 
@@ -94,9 +92,7 @@ impl Resident {
         let kernels = case.threads as usize
             * if case.in_one_process() && case.posts(bench_core::Side::Target) { 2 } else { 1 };
         let room = (BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors() / kernels).max(1);
-        let share = case.window as usize * rows.len / (room * CHUNKS_PER_BLOCK);
-        let chunk = (share / LEAST_CHUNK * LEAST_CHUNK).clamp(LEAST_CHUNK, LARGEST_CHUNK);
-        let chunks = case.window as usize * rows.len.div_ceil(chunk);
+        let chunks = case.window as usize * rows.len.div_ceil(CHUNK);
         let blocks = if chunks == 1 { 1 } else { room.min(chunks + 1) };
         // Reading the source would take a second trip across PCIe.
         let is_inline = chunks == 1
@@ -114,7 +110,7 @@ impl Resident {
                 len: rows.len,
                 stride: rows.stride,
                 rows: rows.count,
-                chunk,
+                chunk: CHUNK,
                 first: 0,
                 is_inline: is_inline.into(),
                 is_local: task.is_local.into(),
@@ -123,7 +119,8 @@ impl Resident {
                 done: view + DONE,
                 mask: slots as u64 - 1,
                 relay: scratch.address(),
-                chunks_done: scratch.address() + LINE,
+                chunks_taken: scratch.address() + LINE,
+                chunks_done: scratch.address() + 2 * LINE,
                 lifetime_ns: LIFETIME.as_nanos() as u64,
             },
             blocks: blocks as u32,
@@ -173,7 +170,8 @@ impl Resident {
         while self.word(STATE).load(Acquire) == 0 && start.elapsed() < START_WAIT {
             std::thread::yield_now();
         }
-        Ok(())
+        // Also has cudarc look up the function, which it would otherwise do in the timed loop.
+        self.stream.has_finished().map(drop)
     }
 
     pub fn stop(&mut self) -> Result<()> {

@@ -1,4 +1,4 @@
-//! The cuda back end's choices and error paths, on the stand-in driver.
+//! The cuda back end's choices and error paths, on the stand-in driver unless a test needs a GPU.
 
 use crate::support::{Output, assert_contains, putget, stand_in_cuda, tests};
 
@@ -12,7 +12,12 @@ tests![
     each_engine_is_named_with_what_a_call_carries[Compiler],
     a_resident_kernel_that_reaches_its_deadline_is_replaced[Compiler],
     device_time_is_there_only_on_request[Compiler],
+    no_driver_function_is_first_called_in_the_timed_loop[Compiler],
+    gpu_engines_deliver_a_message_of_many_parts[Gpu],
 ];
+
+const ENGINES: &str =
+    "--option engine=sm --option engine=batch --option engine=graph --option engine=resident";
 
 fn cuda(flags: &str, status: i32) -> Output {
     let effort = "--size 4099 --iterations 20 --repeats 1";
@@ -130,4 +135,23 @@ fn device_time_is_there_only_on_request() {
         }
     }
     assert_contains(&output.stdout, "on device");
+}
+
+/// cudarc looks a function up at its first call, and these builds fail a timed loop that allocates.
+fn no_driver_function_is_first_called_in_the_timed_loop() {
+    // Verification fills no graph with one buffer, and leaves no message alone in a batch with 64.
+    let cases = "--memory cuda --mode bandwidth --size 64 --working-set 1x,64x --warmup 0";
+    let run = format!("run --transport cuda {cases} --iterations 17 --repeats 1 {ENGINES}");
+    let rows = putget(&format!("{run} {}", stand_in_cuda())).exits(0).rows();
+    assert_eq!(rows.len(), 8);
+    rows.iter().for_each(|row| row.assert("measured", ""));
+}
+
+fn gpu_engines_deliver_a_message_of_many_parts() {
+    let cases = "--memory cuda --mode bandwidth --size 600000001 --offset 3 --working-set 2x";
+    let run =
+        format!("run --transport cuda {cases} --window 3 --iterations 9 --repeats 1 {ENGINES}");
+    let rows = putget(&run).exits(0).rows();
+    assert_eq!(rows.len(), 4);
+    rows.iter().for_each(|row| row.assert("measured", ""));
 }

@@ -2,6 +2,7 @@
 
 use std::ptr::null_mut;
 
+use bench_core::layout::Rows;
 use bench_core::{Error, Result};
 use cudarc::driver::sys::{self, CUgraphExec, CUstream, CUstreamCaptureMode};
 
@@ -13,6 +14,18 @@ use crate::gpu::{call, driver};
 /// Each is a node of a graph, which takes time to make.
 pub const MOST_BUFFERS: u64 = 4096;
 const LONGEST: usize = 256;
+/// From 512 MiB the driver gives a node's copy within a GPU to a kernel that is a fifth slower.
+const LARGEST_NODE: usize = 256 << 20;
+
+/// The parts of each row that get a node each.
+fn pieces(rows: Rows) -> impl Iterator<Item = Rows> {
+    let piece = move |skip| Rows {
+        start: rows.start + skip,
+        len: LARGEST_NODE.min(rows.len - skip),
+        ..rows
+    };
+    (0..rows.len).step_by(LARGEST_NODE).map(piece)
+}
 
 pub struct Graphs {
     graphs: Vec<CUgraphExec>,
@@ -42,13 +55,21 @@ impl Graphs {
             // SAFETY: the outputs are live, and a captured copy does not run.
             unsafe {
                 call!(cuStreamBeginCapture_v2(stream, mode))?;
-                let recorded =
-                    copy_each(stream, task.bases, rows, first, length.min(made.period - first));
+                let recorded = (first..made.period.min(first + length)).try_for_each(|row| {
+                    pieces(rows).try_for_each(|piece| copy_each(stream, task.bases, piece, row, 1))
+                });
                 recorded.and(call!(cuStreamEndCapture(stream, &mut graph)))?;
                 let instantiated = call!(cuGraphInstantiateWithFlags(&mut runnable, graph, 0));
                 instantiated.and(call!(cuGraphDestroy(graph)))?;
             }
             made.graphs.push(runnable);
+        }
+        // A first launch uploads the graph, and verification may be too short to fill one.
+        // SAFETY: the link keeps both buffers, and the stream is waited for.
+        unsafe {
+            let launched =
+                (0..made.period).step_by(length).try_for_each(|first| made.launch(stream, first));
+            launched.and(call!(cuStreamSynchronize(stream)))?;
         }
         Ok(made)
     }
@@ -76,5 +97,20 @@ impl Drop for Graphs {
     fn drop(&mut self) {
         // SAFETY: the graphs are this one's, and the driver defers freeing a busy one.
         self.graphs.iter().for_each(|&graph| _ = unsafe { sys::cuGraphExecDestroy(graph) });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pieces_cover_a_row_once() {
+        let of = |len| {
+            let rows = Rows { start: 3, len, stride: len + 5, count: 2 };
+            pieces(rows).map(|piece| (piece.at(1) - rows.at(1), piece.len)).collect::<Vec<_>>()
+        };
+        assert_eq!(of(LARGEST_NODE), [(0, LARGEST_NODE)]);
+        assert_eq!(of(LARGEST_NODE + 1), [(0, LARGEST_NODE), (LARGEST_NODE, 1)]);
     }
 }

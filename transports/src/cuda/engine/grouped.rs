@@ -91,7 +91,7 @@ impl Grouped {
         unsafe {
             match &mut self.call {
                 Call::Kernel(kernels) => kernels.copy(stream, bases, rows, first, count)?,
-                Call::Batch(batch) if count > 1 => batch.copy(stream, first, count)?,
+                Call::Batch(batch) => batch.copy(stream, first, count)?,
                 Call::Graph(graphs) if graphs.is_whole(first, count) => {
                     graphs.launch(stream, first)?
                 }

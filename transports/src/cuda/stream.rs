@@ -107,6 +107,12 @@ impl<Tag> Stream<Tag> {
     }
 
     #[inline(always)]
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        unsafe { call!(cuStreamSynchronize(self.stream)) }
+    }
+
+    #[inline(always)]
     pub fn add(&mut self, tag: Tag) {
         self.jobs.push_back(tag);
     }
@@ -144,8 +150,7 @@ impl<Tag> Stream<Tag> {
         if self.unmarked > 0 && !self.is_serial {
             self.mark()?;
         } else if self.unmarked > 0 {
-            // SAFETY: the stream is live.
-            unsafe { call!(cuStreamSynchronize(self.stream)) }?;
+            self.wait()?;
             count = std::mem::take(&mut self.unmarked);
         }
         while let Some(&(event, jobs)) = self.marks.front() {

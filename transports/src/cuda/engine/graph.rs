@@ -65,12 +65,11 @@ impl Graphs {
             made.graphs.push(runnable);
         }
         // A first launch uploads the graph, and verification may be too short to fill one.
-        // SAFETY: the link keeps both buffers, and the stream is waited for.
-        unsafe {
-            let launched =
-                (0..made.period).step_by(length).try_for_each(|first| made.launch(stream, first));
-            launched.and(call!(cuStreamSynchronize(stream)))?;
-        }
+        let launched = (0..made.period).step_by(length).try_for_each(|first| {
+            // SAFETY: the link keeps both buffers, and the stream is waited for.
+            unsafe { made.launch(stream, first) }
+        });
+        launched.and(recorder.wait())?;
         Ok(made)
     }
 

@@ -179,8 +179,7 @@ impl Resident {
             return Ok(());
         }
         self.word(DOORBELL).store(self.announced | STOP, Release);
-        // SAFETY: the stream is live.
-        unsafe { call!(cuStreamSynchronize(self.stream.handle())) }
+        self.stream.wait()
     }
 
     #[inline(always)]

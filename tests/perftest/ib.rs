@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::{PRELUDE, kept, shape};
-use crate::support::{Output, assert_contains, putget, tests};
+use crate::support::{Output, assert_contains, preload, putget, tests};
 
-tests![perftests_commands_run_on_soft_roce[Guest, Program("ib_write_bw")]];
+tests![perftests_commands_run_on_soft_roce[Guest, Compiler, RdmaCore, Program("ib_write_bw")]];
 
 /// One boot serves both parts.
 fn perftests_commands_run_on_soft_roce() {
@@ -66,9 +66,10 @@ const COMMANDS: [&str; 8] = [
 
 fn side_by_side() -> String {
     // The originals spend most of their time asleep, so they run side by side.
-    let mut script = String::new();
+    let (mut script, patience) = (String::new(), preload("connect_after_listen"));
     for (number, command) in COMMANDS.iter().enumerate() {
-        script += &format!("pair real{number} {} 192.0.2.1 {command} -x 1 &\n", 9000 + number);
+        let port = 9000 + number;
+        script += &format!("pair real{number} {port} 192.0.2.1 env {patience} {command} -x 1 &\n");
     }
     script += "wait\n";
     for (number, command) in COMMANDS.iter().enumerate() {
@@ -90,7 +91,7 @@ fn every_tool_prints_as_the_original(output: &Output) {
 const ENDS_AND_FAULTS: &str = r#"
 keep no_device $putget ib_write_bw -d rxe9
 keep server $putget ib_write_bw -m 1024 --report_gbits --out_json &
-listening 18515
+await is_listening 18515
 timeout 20 ib_write_bw -x 1 192.0.2.1
 keep other $putget ib_read_bw 192.0.2.1
 keep all $putget ib_write_bw -a 192.0.2.1 -n 1 --out out --out_json_f all.json -y 1000
@@ -98,7 +99,8 @@ wait
 pair timed 9000 192.0.2.1 $putget ib_send_lat -D 1
 keep endless.server $putget ib_send_bw &
 $putget ib_send_bw --run_inf -D 1 -s 8 -t 8 192.0.2.1 >endless 2>endless.err & client=$!
-for _ in {1..300}; do [ "$(grep -c '^ 8 ' endless)" -ge 2 ] && break; sleep 0.1; done
+has_two_rows() { [ "$(grep -c '^ 8 ' endless)" -ge 2 ]; }
+await has_two_rows
 kill $client; wait $client; echo $? >endless.status; wait
 "#;
 

@@ -12,23 +12,29 @@ pub fn tests() -> Vec<Test> {
 /// The start of every script, in which `"$@"` is putget. The servers listen on every interface, so
 /// the scripts run in a network namespace or a guest.
 ///
+/// `await COMMAND...` repeats a command until it succeeds, and ends the script if it never does.
 /// `pair NAME PORT HOST COMMAND...` runs a server and its client, and leaves each one's stdout,
 /// stderr and exit status in files. The originals' clients try only once, so it waits for the server.
 const PRELUDE: &str = r#"
 putget=$1
 keep() { local name=$1; shift; timeout 60 "$@" >"$name" 2>"$name.err" </dev/null; echo $? >"$name.status"; }
-listening() {
-  for _ in {1..300}; do
-    grep -qi ":$(printf %04x "$1") 0*:0000 0A" /proc/net/tcp* && return
-    [ -e /sys/class/infiniband/rxe0 ] && rdma resource show cm_id | grep -q "LISTEN.*:$1" && return
+await() {
+  local deadline=$((SECONDS + 60))
+  until "$@"; do
+    [ $SECONDS -lt $deadline ] || { echo "it never happened: $*" >&2; exit 1; }
     sleep 0.02
   done
 }
+is_listening() {
+  grep -qi ":$(printf %04x "$1") 0*:0000 0A" /proc/net/tcp* ||
+    { [ -e /sys/class/infiniband/rxe0 ] && rdma resource show cm_id | grep -q "LISTEN.*:$1"; }
+}
+is_listening_or_over() { is_listening "$1" || [ -e "$2.status" ]; }
 pair() {
   local name=$1 port=$2 host=$3
   shift 3
   keep "$name.server" "$@" -p "$port" &
-  listening "$port"
+  await is_listening_or_over "$port" "$name.server"
   keep "$name.client" "$@" -p "$port" "$host"
   wait $!
 }

@@ -204,12 +204,12 @@ fn an_original_at_the_other_end_is_named() {
     let output = in_namespace(&format!(
         "real={}/bin/ucx_perftest
          $real -p 9002 >/dev/null 2>&1 & original=$!
-         listening 9002
+         await is_listening 9002
          keep misled $putget ucx_perftest -p 9002 127.0.0.1 -t tag_lat &
          misled=$!
          keep early $putget ucx_perftest -6 ::1 -p 9003 -t tag_lat -n 9 -c 0 &
          keep server $putget ucx_perftest -s 64 &
-         listening 13337
+         await is_listening 13337
          timeout 1 $real 127.0.0.1 -t tag_lat
          keep late $putget ucx_perftest -6 -p 9003
          keep client $putget ucx_perftest localhost -t tag_lat -n 9
@@ -228,7 +228,7 @@ fn an_original_at_the_other_end_is_named() {
 
 fn a_dead_peer_ends_the_test() {
     let output = in_namespace(
-        "running() { for _ in {1..999}; do grep -qs thread $1 && return; sleep 0.02; done; }
+        "running() { await grep -qs thread $1; }
          $putget ucx_perftest >/dev/null & victim=$!
          keep client $putget ucx_perftest 127.0.0.1 -t tag_bw -n 0 &
          running client; kill -9 $victim; wait

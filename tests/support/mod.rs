@@ -1,12 +1,14 @@
 //! What the tests share: running putget, and knowing what this machine has.
 
+mod libraries;
 mod needs;
 pub mod processes;
 mod putget;
 
 use libtest_mimic::{Completion, Trial};
 
-pub use needs::{Need, stand_in_cuda};
+pub use libraries::{preload, stand_in_cuda};
+pub use needs::Need;
 pub use putget::{Output, Putget, Row, putget};
 
 pub struct Test {

@@ -10,6 +10,8 @@ use bench_core::host;
 pub enum Need {
     /// UCX 1.13 with its headers, under the prefix in `PUTGET_TEST_UCX_OLD`.
     UcxOld,
+    /// UCX 1.18, whose default fence flushes, under the prefix in `PUTGET_TEST_UCX_MIDDLE`.
+    UcxMiddle,
     /// UCX 1.22 with its headers, under the prefix in `PUTGET_TEST_UCX_NEW`.
     UcxNew,
     /// libfabric 1.17 with its headers, and 2.6, likewise.
@@ -47,6 +49,7 @@ impl Need {
     pub fn name(self) -> &'static str {
         match self {
             Self::UcxOld => "ucx-old",
+            Self::UcxMiddle => "ucx-middle",
             Self::UcxNew => "ucx-new",
             Self::FabricOld => "fabric-old",
             Self::FabricNew => "fabric-new",
@@ -67,6 +70,7 @@ impl Need {
         static LIST: LazyLock<String> = LazyLock::new(|| super::putget("list").output().stdout);
         match self {
             Self::UcxOld
+            | Self::UcxMiddle
             | Self::UcxNew
             | Self::FabricOld
             | Self::FabricNew
@@ -132,28 +136,4 @@ impl Need {
     pub fn library(self) -> String {
         self.find_library().expect("the test names this need")
     }
-}
-
-/// Builds the stand-in CUDA driver. Returns the flag that makes workers load it.
-pub fn stand_in_cuda() -> &'static str {
-    static FLAG: LazyLock<String> = LazyLock::new(|| {
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand-in-cuda");
-        std::fs::create_dir_all(&folder).unwrap();
-        let mut compile = Command::new("c++");
-        compile.args([
-            "-std=c++17",
-            "-O2",
-            "-shared",
-            "-fPIC",
-            "-pthread",
-            "-Wall",
-            "-Werror",
-            "-Wl,-Bsymbolic",
-            "-o",
-        ]);
-        compile.arg(folder.join("libcuda.so")).arg("tests/support/stand_in_cuda.cpp");
-        assert!(compile.status().unwrap().success(), "the stand-in driver does not compile");
-        format!("--env LD_LIBRARY_PATH={}", folder.display())
-    });
-    &FLAG
 }

@@ -61,13 +61,13 @@ pub struct Arguments {
     #[arg(long, value_name = "TRANSPORT.NAME=VALUE")]
     option: Vec<String>,
     /// A variable for both sides, as your program has it
-    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = scenarios::read_variable)]
     env: Vec<(String, String)>,
     /// A variable for the initiator alone
-    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = scenarios::read_variable)]
     initiator_env: Vec<(String, String)>,
     /// A variable for the target alone
-    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = scenarios::read_variable)]
     target_env: Vec<(String, String)>,
     /// How long a transfer may make no progress
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = timeout)]
@@ -83,11 +83,6 @@ pub struct Arguments {
 enum Subcommand {
     /// List what differs between two snapshots from --json, the likeliest cause first
     Diff { a: PathBuf, b: PathBuf },
-}
-
-fn variable(text: &str) -> Result<(String, String), String> {
-    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
-    pair.map(|(name, value)| (name.into(), value.into())).ok_or("write NAME=VALUE".into())
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {

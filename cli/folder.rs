@@ -62,11 +62,8 @@ pub fn report(run: &Run, folder: &Path) -> anyhow::Result<bool> {
 }
 
 pub fn write_reports(summary: &Summary, folder: &Path) -> anyhow::Result<()> {
-    for (name, bytes) in
-        [(CSV, reports::csv(summary)?), (PAGE, Report::of(summary).html().into_bytes())]
-    {
-        reports::files::replace(&folder.join(name), &bytes)?;
-    }
+    reports::files::replace(&folder.join(CSV), &reports::csv(summary)?)?;
+    reports::files::write_report(&folder.join(PAGE), Report::of(summary).html().as_bytes())?;
     output::note(format_args!(
         "Wrote {}, with {CSV} and {} beside it.",
         folder.join(PAGE).display(),

@@ -17,6 +17,7 @@ mod plan;
 mod report;
 mod run;
 mod serve;
+mod settings;
 
 use std::process::ExitCode;
 

@@ -7,7 +7,7 @@ use bench_core::journal::Journal;
 use bench_core::process::{Event, Supervisor, run_plan};
 use bench_core::record::{FORMAT, Header};
 use scenarios::Plan;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::SIGINT;
 use transports::REGISTRY;
 
 use crate::output;
@@ -20,15 +20,22 @@ pub fn now() -> String {
 /// For a run that starts now.
 pub fn header(plan: Plan) -> Header {
     let putget = env!("CARGO_PKG_VERSION").into();
-    Header { format: FORMAT, putget, name: plan.name, started: now(), plan: plan.cases }
+    Header {
+        format: FORMAT,
+        putget,
+        name: plan.name,
+        started: now(),
+        plan: plan.cases,
+        notes: plan.notes,
+    }
 }
 
-/// The first signal sets the flag, which ends a run with its results so far; a second ends the
-/// program at once.
+/// SIGINT, SIGTERM and SIGHUP set the flag, which ends a run with its results so far. Only another
+/// SIGINT ends the program at once, because a launcher passes on a SIGTERM that its ranks also got.
 pub fn interruption() -> anyhow::Result<Arc<AtomicBool>> {
     let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, interrupted.clone())?;
+    signal_hook::flag::register_conditional_default(SIGINT, interrupted.clone())?;
+    for signal in bench_core::signals::to_handle() {
         signal_hook::flag::register(signal, interrupted.clone())?;
     }
     Ok(interrupted)

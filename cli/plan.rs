@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use bench_core::case::Case;
 
 use crate::cases::Selection;
-use crate::output;
+use crate::{output, settings};
 
 /// List the cases of a run, one a line, and run nothing
 #[derive(clap::Args)]
@@ -20,6 +20,7 @@ pub struct Arguments {
 
 pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let plan = arguments.selection.plan()?;
+    settings::print_notes(&plan);
     output::print(plan.cases.iter().map(Case::id).collect::<Vec<_>>().join("\n"))?;
     Ok(ExitCode::SUCCESS)
 }

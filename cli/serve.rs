@@ -6,8 +6,10 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use bench_core::backend::Descriptor;
+use bench_core::case::LOCAL_RANK;
 use bench_core::remote::{self, Activity, Door, SERVICE, Terms, Token};
 use bench_core::{host, words};
+use scenarios::{assignment, read_variable};
 use transports::REGISTRY;
 
 use crate::run::peer::{self, PORT};
@@ -27,7 +29,7 @@ pub struct Arguments {
     /// Port 0 picks a free one [default: port 17171 of every interface with a token, else of loopback]
     #[arg(long, value_name = "HOST[:PORT]")]
     listen: Option<String>,
-    /// A file with the secret that clients must have; needed beyond loopback
+    /// A file with the secret that clients must have; without one, only your own user on this host may call
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     /// This side's own option, whatever a client asks for, such as device=mlx5_0
@@ -64,7 +66,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     })?;
     let interrupted = measure::interruption()?;
     let address = listener.local_addr().context("reading the listener's address")?;
-    let door = Door::new(listener, SERVICE, token)?;
+    let door = Door::new(listener, SERVICE, token)?.with_token_or_for_own_user();
     output::print(format_args!("Listening on {address}"))?;
     remote::serve(door, &terms, &interrupted, log)?;
     Ok(ExitCode::SUCCESS)
@@ -88,8 +90,8 @@ impl Arguments {
             add_option(&mut terms, text).map_err(blame("option"))?;
         }
         for text in &self.env {
-            let (name, value) = assignment(text).map_err(blame("env"))?;
-            terms.env.insert(name.into(), value.into());
+            let (name, value) = read_variable(text).and_then(without_rank).map_err(blame("env"))?;
+            terms.env.insert(name, value);
         }
         if let Some(text) = &self.cpus {
             terms.cpus = host::parse_cpus(&text.replace('+', ",")).map_err(blame("cpus"))?;
@@ -98,24 +100,24 @@ impl Arguments {
     }
 }
 
-fn assignment(text: &str) -> Result<(&str, &str), String> {
-    let parts = text.split_once('=').map(|(name, value)| (name.trim(), value));
-    parts.filter(|(name, _)| !name.is_empty()).ok_or(format!("write NAME=VALUE, not `{text}`"))
+fn without_rank((name, value): (String, String)) -> Result<(String, String), String> {
+    if value.contains(LOCAL_RANK) {
+        return Err(format!(
+            "a server has no rank to put in place of {LOCAL_RANK}; give {name} its value"
+        ));
+    }
+    Ok((name, value))
 }
 
 /// Gives the option to the back end that it names, or else to all that have it.
 fn add_option(terms: &mut Terms, text: &str) -> Result<(), String> {
-    let (name, value) = assignment(text)?;
-    let (backends, name): (Vec<&Descriptor>, _) = match name.split_once('.') {
-        Some((backend, name)) => {
-            let names: Vec<&str> = REGISTRY.iter().map(|backend| backend.name).collect();
-            let backend = words::choose("back end", backend, &names)?;
-            (REGISTRY.iter().filter(|known| known.name == backend).collect(), name)
-        }
-        None if name.eq_ignore_ascii_case("library") => {
+    let (name, value) = &assignment(text).and_then(without_rank)?;
+    let (backends, name): (Vec<&Descriptor>, _) = match Descriptor::split_option(REGISTRY, name)? {
+        (Some(backend), name) => (vec![backend], name),
+        (None, name) if name.eq_ignore_ascii_case("library") => {
             return Err(format!("say whose library it is, as in ucx.library={value}"));
         }
-        None => (REGISTRY.iter().collect(), name),
+        (None, name) => (REGISTRY.iter().collect(), name),
     };
     let own = || {
         let specs = backends.iter().flat_map(|b| b.options.iter().map(|spec| (b.name, spec)));

@@ -7,12 +7,13 @@ use bench_core::record::{Outcome, WarningKind};
 use rustix::process::Signal;
 
 use crate::support::processes::{THREE_CASES, eventually, signal};
-use crate::support::{Output, Putget, assert_contains, putget, tests};
+use crate::support::{Output, Putget, assert_contains, putget, stand_in_cuda, tests};
 use crate::two_hosts::network::{Host, Network, v4};
 
 tests![
     all_pairs_on_eight_hosts_names_the_throttled_link[Namespaces, Program("mpirun.openmpi")],
     every_pattern_merges_its_ranks_histograms[Namespaces, Program("mpirun.mpich")],
+    ranks_on_one_gpu_are_told_that_they_share_it[Namespaces, Compiler, Program("mpirun.mpich")],
     two_ranks_need_no_flag[Namespaces, Program("mpirun.openmpi"), Program("mpirun.mpich")],
     an_incast_adds_up_to_its_link[Namespaces, Program("mpirun.mpich")],
     a_killed_rank_costs_its_pairs[Namespaces, Program("mpirun.openmpi"), Program("mpirun.mpich")],
@@ -82,6 +83,18 @@ fn every_pattern_merges_its_ranks_histograms() {
         assert_eq!(merged.operations, 200 * traffic.pairs.len() as u64);
         assert!(merged.verified);
     }
+}
+
+fn ranks_on_one_gpu_are_told_that_they_share_it() {
+    let flags = format!("--transport cuda --pattern all-pairs {SHORT} {}", stand_in_cuda());
+    let network = Network::of(1);
+    let warnings = |ranks| {
+        let job = launch(MPICH, &network, ranks, &format!("{flags} --memory cuda"));
+        job.exits(0).only_row()["warnings"].to_owned()
+    };
+    assert_contains(&warnings(4), "shared-gpu");
+    // Two ranks take turns, and the target of a put gives the GPU no work.
+    assert!(!warnings(2).contains("shared-gpu"));
 }
 
 fn two_ranks_need_no_flag() {

@@ -56,17 +56,7 @@ const VARIANTS: &[Variant] = &[
         Need::Mercury.option() + " --option protocol=ucx+tcp"
     }),
     ("verbs guest", &[Need::Guest], String::new),
-    ("ucx guest", &[Need::Guest, Need::UcxOld], || {
-        // UCX 1.13 hangs on Soft-RoCE with the GID check. The short queues make connecting quick.
-        let variables = [
-            "UCX_TLS=rc_verbs,ud_verbs",
-            "UCX_UD_VERBS_ETH_DGID_CHECK=n",
-            "UCX_IB_RX_QUEUE_LEN=128",
-            "UCX_IB_RX_BUFS_GROW=128",
-            "UCX_IB_TX_BUFS_GROW=128",
-        ];
-        format!("{} --env {}", Need::UcxOld.option(), variables.join(" --env "))
-    }),
+    ("ucx guest", &[Need::Guest, Need::UcxOld], ucx_on_soft_roce),
     ("fabric guest", &[Need::Guest, Need::FabricOld], || {
         Need::FabricOld.option() + " --option provider=verbs --env FI_UNIVERSE_SIZE=4"
     }),
@@ -74,6 +64,18 @@ const VARIANTS: &[Variant] = &[
         mercury_over("ofi+verbs") + " --env FI_UNIVERSE_SIZE=4"
     }),
 ];
+
+pub fn ucx_on_soft_roce() -> String {
+    // UCX 1.13 hangs on Soft-RoCE with the GID check. The short queues make connecting quick.
+    let variables = [
+        "UCX_TLS=rc_verbs,ud_verbs",
+        "UCX_UD_VERBS_ETH_DGID_CHECK=n",
+        "UCX_IB_RX_QUEUE_LEN=128",
+        "UCX_IB_RX_BUFS_GROW=128",
+        "UCX_IB_TX_BUFS_GROW=128",
+    ];
+    format!("{} --env {}", Need::UcxOld.option(), variables.join(" --env "))
+}
 
 pub fn tests() -> Vec<Test> {
     let mut tests = Vec::new();
@@ -176,7 +178,8 @@ fn conforms(transport: &str, flags: &str, in_guest: bool) {
         assert!(row.number("samples") <= row.number("iterations"), "{row:#?}");
         assert!(covered > row.number("iterations"), "{row:#?}");
         assert!(row.number("min_ns") <= row.number("p50_ns"), "{row:#?}");
-        assert!(row.number("bytes_per_s") > 0.0, "{row:#?}");
+        assert!(row.number("ops_per_s") > 0.0, "{row:#?}");
+        assert_eq!(row["bytes_per_s"].is_empty(), case.op == Op::Register, "{row:#?}");
         assert!(!row["path"].is_empty() && !row["path"].contains("unknown"), "{row:#?}");
     }
 }

@@ -13,6 +13,8 @@ tests![
     a_resident_kernel_that_reaches_its_deadline_is_replaced[Compiler],
     device_time_is_there_only_on_request[Compiler],
     no_driver_function_is_first_called_in_the_timed_loop[Compiler],
+    bandwidth_within_one_gpu_rotates_beyond_its_cache[Compiler],
+    gpu_bandwidth_stays_within_the_limits_of_the_hardware[Gpu],
     gpu_engines_deliver_a_message_of_many_parts[Gpu],
 ];
 
@@ -154,4 +156,33 @@ fn gpu_engines_deliver_a_message_of_many_parts() {
     let rows = putget(&run).exits(0).rows();
     assert_eq!(rows.len(), 4);
     rows.iter().for_each(|row| row.assert("measured", ""));
+}
+
+/// The stand-in's L2 cache has 64 KiB, and its memory copies 64 GB/s.
+fn bandwidth_within_one_gpu_rotates_beyond_its_cache() {
+    let row = |flags: &str| cuda(&format!("--mode bandwidth {flags}"), 0).only_row();
+    let rotating = row("--memory cuda");
+    assert_contains(&rotating["case"], "cuda:cuda 4099B window=32 working-set=auto env.");
+    assert!(rotating.number("working_set_bytes") >= 4.0 * 65_536.0, "{rotating:#?}");
+    let limit = rotating.number("bytes_per_s") / rotating.number("ceiling_share");
+    assert!((limit / 64e9 - 1.0).abs() < 1e-3, "{rotating:#?}");
+
+    let one_buffer = row("--memory cuda --working-set 1x");
+    assert_contains(&one_buffer["case"], "cuda:cuda 4099B window=32 env.");
+    for row in [one_buffer, row("--memory cuda:cuda@1"), row("--memory pinned:cuda")] {
+        assert_eq!(row.number("working_set_bytes"), 4099.0, "{row:#?}");
+    }
+}
+
+/// A limit is an upper bound, so this holds however busy the machine is.
+fn gpu_bandwidth_stays_within_the_limits_of_the_hardware() {
+    let common = "--mode bandwidth --size 1MiB,16MiB --duration 50ms --repeats 1";
+    for flags in [
+        "--memory cuda --op put,get --option engine=copy --option engine=auto",
+        "--memory cuda,pinned:cuda,cuda:pinned --bidirectional",
+    ] {
+        for row in putget(&format!("run --transport cuda {common} {flags}")).exits(0).rows() {
+            assert!(row.number("ceiling_share") <= 1.0, "{row:#?}");
+        }
+    }
 }

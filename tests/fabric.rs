@@ -5,6 +5,7 @@ use crate::support::{Need, Row, putget, stand_in_cuda, tests};
 tests![
     a_build_without_cuda_is_told_from_a_provider_without_it[FabricOld, FabricNew, Compiler],
     a_missing_provider_is_skipped[FabricNew],
+    the_interface_that_lets_efa_use_rdma_is_asked_for[FabricOld, FabricNew],
     only_a_short_ping_pong_is_injected[FabricOld, FabricNew],
     adds_in_both_directions_leave_shm_sound[FabricOld, FabricNew],
 ];
@@ -28,6 +29,17 @@ fn a_build_without_cuda_is_told_from_a_provider_without_it() {
 fn a_missing_provider_is_skipped() {
     let flags = format!("--option provider=nonsense {}", Need::FabricNew.option());
     row(&flags).assert("skipped", "has no usable provider nonsense");
+}
+
+/// The efa provider emulates RDMA for a program that asks for an interface before 1.18.
+fn the_interface_that_lets_efa_use_rdma_is_asked_for() {
+    for (library, version) in [(Need::FabricOld, "1.17"), (Need::FabricNew, "1.18")] {
+        let option = library.option().replace("library", "fabric.library");
+        let snapshot =
+            putget(&format!("doctor --json --transport fabric {option}")).output().stdout;
+        let snapshot: serde_json::Value = serde_json::from_str(&snapshot).unwrap();
+        assert_eq!(snapshot["facts"]["fabric/api"], version, "{:#}", snapshot["facts"]);
+    }
 }
 
 fn only_a_short_ping_pong_is_injected() {

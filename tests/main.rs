@@ -18,8 +18,10 @@ mod limits;
 mod measurement;
 mod mercury;
 mod nightly;
+mod open_loop;
 mod perftest;
 mod report;
+mod settings;
 mod stored;
 mod support;
 mod two_hosts;
@@ -48,8 +50,10 @@ fn main() {
         measurement::tests,
         mercury::tests,
         nightly::tests,
+        open_loop::tests,
         perftest::tests,
         report::tests,
+        settings::tests,
         stored::tests,
         two_hosts::tests,
         ucx::tests,

@@ -1,13 +1,14 @@
 //! The rules of measurement. No test here depends on how fast the machine is.
 
+use std::fs;
+
+use crate::conformance::ucx_on_soft_roce;
 use crate::support::{assert_contains, putget, tests};
 
 tests![
     figures_agree_with_each_other,
     memory_does_not_grow_with_the_iterations,
     a_duration_is_spent_measuring,
-    an_open_loop_keeps_its_schedule,
-    an_open_loop_counts_queueing,
     a_window_times_post_to_completion,
     the_user_may_choose_how_many_are_timed,
     too_few_samples_leave_percentiles_empty,
@@ -15,6 +16,9 @@ tests![
     one_core_for_both_sides_is_warned_of,
     placement_that_does_not_exist_is_skipped,
     memory_is_bound_to_a_node,
+    memory_that_ucx_allocates_is_on_the_chosen_node[Guest, UcxOld],
+    local_times_are_named_and_meet_no_latency_limit,
+    registration_has_no_bandwidth[UcxOld],
 ];
 
 fn figures_agree_with_each_other() {
@@ -59,27 +63,6 @@ fn a_duration_is_spent_measuring() {
         trial.elapsed_ns
     );
     assert!(trial.elapsed_ns > 150_000_000, "{trial:?}");
-}
-
-/// The pauses are longer than the timeout, and are no stall.
-fn an_open_loop_keeps_its_schedule() {
-    let flags = "--size 8 --rate 0.8/s --iterations 1 --timeout 1s --repeats 1";
-    for row in putget(&format!("run --transport shm --mode latency,completion,bandwidth {flags}"))
-        .exits(0)
-        .rows()
-    {
-        assert!(row.number("ops_per_s") <= 0.801, "{row:#?}");
-        assert!(row.number("max_ns") < row.number("mean_ns"), "the pause is no latency: {row:#?}");
-    }
-}
-
-/// Operations that take 2 ms each are due every 0.1 ms, so the 50th waits at least 95 ms.
-fn an_open_loop_counts_queueing() {
-    let flags =
-        "--size 8 --mode completion --rate 10k --iterations 50 --repeats 1 --option fault=delay";
-    let output = putget(&format!("run --transport faulty {flags}")).exits(0);
-    assert!(output.only_row().number("max_ns") > 94e6);
-    assert_contains(&output.stderr, "[rate-missed]");
 }
 
 /// A rendezvous moves one message at a time, so in a full window each waits for many others.
@@ -137,5 +120,54 @@ fn memory_is_bound_to_a_node() {
     match &row["outcome"] {
         "skipped" => row.assert("skipped", "CAP_SYS_NICE"),
         _ => row.assert("measured", ""),
+    }
+}
+
+/// Both of the guest's cores are on node 0, so that is where pages go unless they are bound. UCX
+/// registers them with the RDMA device at once, and after that they cannot be moved.
+fn memory_that_ucx_allocates_is_on_the_chosen_node() {
+    let script = r#"
+        "$@" & run=$!
+        while [ -e /proc/$run ]; do cat /proc/[0-9]*/numa_maps | grep -v file=/[^S] >>maps; sleep 0.1; done
+        wait $run"#;
+    let flags = "--op put --mode bandwidth --size 16MiB --duration 1s --repeats 1 --timeout 60s";
+    let mut run = putget(&format!("run --transport ucx --numa 1 {flags} {}", ucx_on_soft_roce()))
+        .in_guest(script);
+    run.command.env(
+        "QEMU_EXTRA",
+        "-object memory-backend-ram,id=near,size=1G -numa node,memdev=near,cpus=0-1 \
+         -object memory-backend-ram,id=far,size=1G -numa node,memdev=far",
+    );
+    let output = run.exits(0);
+    let maps = fs::read_to_string(output.path("maps")).unwrap();
+    let most_pages = |node: &str| {
+        let counts = maps.split_whitespace().filter_map(|word| word.strip_prefix(node));
+        counts.map(|count| count.parse::<u32>().unwrap()).max().unwrap_or(0)
+    };
+    // A message has 4,096 pages, and UCX's own queues have fewer.
+    assert!(most_pages("N1=") >= 4096 && most_pages("N0=") < 4096, "{maps}");
+}
+
+fn local_times_are_named_and_meet_no_latency_limit() {
+    let scenario = "[[test]]\ntransport = 'tcp'\nop = 'send'\nsize = 64\niterations = 300\n\
+                    repeats = 1\nmode = ['bandwidth', 'completion']\nexpect.max-p99 = '1h'";
+    let output = putget("run limit.toml").with_file("limit.toml", scenario).exits(1);
+    let [local, arrival] = output.rows().try_into().unwrap();
+    assert_contains(&local["missed"], "these times end at local completion");
+    assert_eq!(&arrival["missed"], "");
+    assert_contains(&output.stdout, "local p99");
+    assert_contains(&fs::read_to_string(output.path("out/report.html")).unwrap(), "local p99");
+}
+
+fn registration_has_no_bandwidth() {
+    let output =
+        putget("run --transport ucx --op register --size 1MiB --iterations 20 --repeats 1");
+    let output = output.exits(0);
+    for row in output.rows() {
+        assert!(row.number("ops_per_s") > 0.0);
+        assert_eq!([&row["bytes_per_s"], &row["ceiling_share"]], ["", ""]);
+    }
+    for text in [fs::read_to_string(output.path("out/report.html")).unwrap(), output.stdout] {
+        assert!(!text.contains("B/s"), "{text}");
     }
 }

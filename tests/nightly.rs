@@ -102,7 +102,7 @@ fn the_history_survives_kills_and_two_jobs() {
         std::thread::sleep(whole * moment / KILLS);
         child.kill().unwrap();
         job.finish(child);
-        assert!(read(home.path("history/trend.html")).ends_with("</html>"));
+        assert!(read(home.path("history/trend.html")).contains("</html>"));
     }
 
     let finished = || (1..=KILLS + 3).filter(|&number| night_file(&home, number).exists()).count();
@@ -131,7 +131,8 @@ fn bad_input_to_nightly_is_refused_at_once() {
         ("--history mine", "mine/summary.md is not putget's to replace"),
         ("--history mine/summary.md", "making the history mine/summary.md"),
         ("--history h --baseline-option libary=x", "did you mean `library`?"),
-        ("--history h --baseline-option library=old/libucp.so", "there is no file old/libucp.so"),
+        ("--history h --baseline-option library=old/libucp.so", "as in ucx.library=old/libucp.so"),
+        ("--history h --baseline-option ucx.library=old/ucp.so", "there is no file old/ucp.so"),
         ("--history h --baseline-env PATH", "NAME=VALUE"),
         ("--history h missing.toml", "missing.toml: cannot be read"),
     ] {

@@ -11,6 +11,7 @@ tests![
     the_page_filters_and_hovers_in_a_browser[Program("chromium")],
     exports_are_files_of_their_formats[Program("xmllint")],
     bad_input_to_report_loses_nothing,
+    only_an_unchanged_report_of_putgets_is_replaced,
 ];
 
 /// A command in the folder of an earlier one.
@@ -112,4 +113,24 @@ fn bad_input_to_report_loses_nothing() {
         assert_eq!(read(refused.path("mine/report.html")), "mine\n");
         assert!(!refused.path("putget-runs").exists());
     }
+}
+
+fn only_an_unchanged_report_of_putgets_is_replaced() {
+    let export = "report example --out notes --export md";
+    for name in ["notes/report.md", "notes/report.html"] {
+        let mine = "# putget: what I found\n<title>putget: mine</title>\n";
+        let refused = with_example(export).with_file(name, mine).exits(2);
+        assert_eq!(read(refused.path(name)), mine);
+
+        let written = with_example(export).exits(0);
+        then(&written, export).exits(0);
+        let edited = read(written.path(name)).replacen("putget", "putget, with my notes", 1);
+        fs::write(written.path(name), &edited).unwrap();
+        assert_contains(&then(&written, export).exits(2).stderr, "is not putget's to replace");
+        assert_eq!(read(written.path(name)), edited);
+    }
+    let mine = "# putget: nights to remember\n";
+    let night =
+        putget("nightly --history h --transport shm").with_file("h/summary.md", mine).exits(2);
+    assert_eq!(read(night.path("h/summary.md")), mine);
 }

@@ -28,8 +28,19 @@ fn stored_runs_give_their_stored_rows() {
         let stored = Row::all_in(format!("{folder}/results.csv"));
         assert_eq!((rows.len(), stored.len()), (count, count), "{folder}");
         for (row, stored) in rows.iter().zip(stored) {
-            for (column, cell) in stored.cells() {
+            // With a rate, format 1's CSV had the time between operations in place of the latency.
+            let is_mean_latency = |column| {
+                ["mean_ns", "spread"].contains(&column) && stored["case"].contains("rate=")
+            };
+            for (column, cell) in
+                stored.cells().filter(|(column, _)| !is_mean_latency(column.as_str()))
+            {
                 assert_eq!(&row[column], cell, "{column} in {folder}");
+            }
+            if stored["case"].contains("rate=") {
+                assert!(
+                    (row.number("min_ns")..row.number("max_ns")).contains(&row.number("mean_ns"))
+                );
             }
         }
     }

@@ -5,6 +5,7 @@ use crate::support::{Need, Output, assert_contains, putget, stand_in_cuda, tests
 tests![
     one_run_compares_two_libraries[UcxOld, UcxNew],
     the_path_follows_the_protocol[UcxOld, UcxNew],
+    a_put_ping_pong_waits_for_no_flush_unless_the_user_asks[UcxMiddle],
     every_option_carries_verified_data[UcxOld, UcxNew],
     an_option_that_does_not_suit_is_refused,
     a_target_that_does_not_progress_serves_no_emulation[UcxOld],
@@ -54,6 +55,16 @@ fn the_path_follows_the_protocol() {
             );
         }
     }
+}
+
+/// UCX emulates a put to the user's memory, so the put needs a fence before its flag.
+fn a_put_ping_pong_waits_for_no_flush_unless_the_user_asks() {
+    let case = "--op put --size 8 --option allocator=user --env UCX_TLS=sysv";
+    let flushes = |flags: &str| {
+        let output = ucx(&format!("{case} {} {flags}", Need::UcxMiddle.option()), 0);
+        output.only_row()["path"].contains("a round trip to flush each put")
+    };
+    assert!(!flushes("") && flushes("--env UCX_FENCE_MODE=auto"));
 }
 
 const OPTIONS: &str = r#"

@@ -1,11 +1,15 @@
 //! A back end that lies is caught.
 
-use crate::support::{Output, putget, tests};
+use crate::support::{Need, Output, preload, putget, stand_in_cuda, tests};
 
 tests![
     a_sound_back_end_passes,
     wrong_bytes_are_corrupt,
     a_fault_inside_the_timed_loop_is_caught,
+    a_fault_that_spares_lone_transfers_is_caught,
+    a_fault_that_starts_in_the_timed_loop_and_only_under_load_is_caught,
+    a_library_that_loses_nine_copies_in_ten_is_caught[Compiler, UcxOld],
+    verification_takes_bounded_memory,
     a_fault_in_the_return_leg_is_caught,
     lost_atomics_are_corrupt,
     a_lost_message_times_out,
@@ -49,18 +53,58 @@ fn wrong_bytes_are_corrupt() {
     }
 }
 
-/// The two verification rounds and the first timed operations all go well.
+/// The first verification round and the first timed operations all go well.
 fn a_fault_inside_the_timed_loop_is_caught() {
     let flags =
         "--op put,get --size 602113 --mode completion,bandwidth --window 2 --iterations 2000";
     for row in faulty(&format!("{flags} --option fault=drop --option after=500"), 1).rows() {
         row.assert("corrupt", "602113 of 602113 bytes");
     }
-    let late = faulty(
-        "--size 41 --mode bandwidth --iterations 50 --option fault=flip --option after=51",
-        1,
-    );
-    late.only_row().assert("corrupt", "byte 20 of buffer 0");
+    let late =
+        "--size 41 --mode bandwidth --iterations 2000 --option fault=flip --option after=500";
+    faulty(late, 1).only_row().assert("corrupt", "byte 20 of buffer 0");
+}
+
+const STREAMS: &str = "--op put,get --mode bandwidth --size 1,4099,602113 --iterations 200";
+
+fn a_fault_that_spares_lone_transfers_is_caught() {
+    for (fault, reason) in [("overflow", "never written"), ("overwrite", "are wrong")] {
+        let flags = format!("{STREAMS} --option fault={fault}");
+        faulty(&flags, 1).rows().iter().for_each(|row| row.assert("corrupt", reason));
+        let alone = faulty(&format!("{flags} --window 1"), 0).rows();
+        alone.iter().for_each(|row| row.assert("measured", ""));
+    }
+}
+
+/// The timed loop writes one row over and over, so only the round after it can show these faults.
+fn a_fault_that_starts_in_the_timed_loop_and_only_under_load_is_caught() {
+    for fault in ["skip", "overflow", "overwrite"] {
+        let rows =
+            faulty(&format!("{STREAMS} --option fault={fault} --option after=150"), 1).rows();
+        rows.iter().for_each(|row| row.assert("corrupt", "are wrong"));
+    }
+}
+
+fn a_library_that_loses_nine_copies_in_ten_is_caught() {
+    let lossy = preload("lose_copies");
+    for backend in [
+        "shm".into(),
+        format!("ucx {}", Need::UcxOld.option()),
+        format!("cuda --memory cuda --working-set 1x {}", stand_in_cuda()),
+    ] {
+        let cases = "--op put,get --mode completion,bandwidth --size 602112 --duration 20ms";
+        let run = putget(&format!("run --transport {backend} {cases} --repeats 1 --env {lossy}"));
+        run.exits(1).rows().iter().for_each(|row| row.assert("corrupt", "never written"));
+    }
+}
+
+/// A row for each message of this window would take 4 GiB on each side.
+fn verification_takes_bounded_memory() {
+    let flags = "--op put --mode bandwidth --size 4MiB --window 1000 --iterations 1000";
+    let sides = faulty(flags, 0).measurements().remove(0).sides;
+    for side in [sides.initiator, sides.target] {
+        assert!(side.peak_memory_bytes.unwrap() < 200 << 20, "{side:?}");
+    }
 }
 
 fn a_fault_in_the_return_leg_is_caught() {
@@ -69,11 +113,9 @@ fn a_fault_in_the_return_leg_is_caught() {
 }
 
 fn lost_atomics_are_corrupt() {
-    for row in
-        faulty(&format!("--op add,fetch-add {EVERY_MODE} --option fault=drop --option after=51"), 1)
-            .rows()
-    {
-        row.assert("corrupt", &format!(" 50 of {}", &row["op"]));
+    let cases = "--op add,fetch-add --mode latency,completion,bandwidth --iterations 2000";
+    for row in faulty(&format!("{cases} --option fault=drop --option after=500"), 1).rows() {
+        row.assert("corrupt", &format!(" 2000 of {}", &row["op"]));
     }
 }
 

@@ -2,6 +2,7 @@
 
 use bench_core::backend::Setup;
 use bench_core::case::{Case, Mode, Op};
+use bench_core::layout::Layout;
 use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
 use bench_core::{Connection, Peer, Result, Side, time_alone};
 use criterion::{Criterion, criterion_group, criterion_main};
@@ -45,11 +46,14 @@ fn overhead(criterion: &mut Criterion) {
     for (mode, window) in [(Mode::Latency, 1), (Mode::Completion, 1), (Mode::Bandwidth, 32)] {
         for (sampling, sample_every) in [("sampled", 499), ("every-operation", 1)] {
             let case = Case { window, ..Case::new("null", Op::Put, mode, 8) };
-            let setup = Setup { case: &case, side: Side::Initiator, buffers: Default::default() };
+            let layout = Layout::new(&case, 1, 0);
+            let setup =
+                Setup { case: &case, side: Side::Initiator, buffers: Default::default(), layout };
             let mut connection = Connection::new(Null, &setup).unwrap();
             criterion.bench_function(&format!("{mode}/{sampling}"), |bencher| {
-                bencher
-                    .iter_custom(|count| time_alone(&mut connection, count, sample_every).unwrap());
+                bencher.iter_custom(|count| {
+                    time_alone(&mut connection, layout.rotation, count, sample_every).unwrap()
+                });
             });
         }
     }

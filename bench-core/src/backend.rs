@@ -1,8 +1,11 @@
 //! How a back end describes itself, and what it does before the clock starts.
 
+use serde::{Deserialize, Serialize};
+
 use crate::buffer::{Buffer, Request};
 use crate::case::{Case, Mode, Op, Settings};
 use crate::host::Facts;
+use crate::layout::{Layout, Rows};
 use crate::memory::{Memory, Pair};
 use crate::units::format_size;
 use crate::{Connection, Error, Peer, Result, Side, words};
@@ -11,6 +14,8 @@ use crate::{Connection, Error, Peer, Result, Side, words};
 const MAX_BUFFERS: u64 = 1 << 20;
 /// The most that one thread's buffer may span. It keeps all offsets far from overflow.
 pub const MAX_BYTES: u64 = 1 << 40;
+/// The most buffers that `working-set=auto` rotates through.
+pub const MAX_AUTO_BUFFERS: u64 = 1 << 16;
 
 /// What can be said of a back end without loading its library.
 pub struct Descriptor {
@@ -24,9 +29,16 @@ pub struct Descriptor {
     pub by_default: bool,
     /// Why no machine could run this case, and what to do instead.
     pub objection: fn(&Case) -> Option<String>,
+    /// The settings that have no effect on this case, whether or not it has them.
+    pub without_effect: fn(&Case) -> Vec<WithoutEffect>,
+    /// The prefixes of the variables that its libraries read, that of its own library first.
+    pub variable_prefixes: &'static [&'static str],
     /// Loads the library. Only workers call it.
     pub open: fn(&Settings) -> Result<Box<dyn Backend>>,
 }
+
+/// The name of an option or a variable, and a sentence that says why it has no effect.
+pub type WithoutEffect = (&'static str, &'static str);
 
 pub struct OptionSpec {
     pub name: &'static str,
@@ -73,6 +85,16 @@ impl Descriptor {
     pub fn find<'a>(registry: &'a [Self], name: &str) -> Result<&'a Self> {
         let found = registry.iter().find(|descriptor| descriptor.name == name);
         found.ok_or_else(|| Error::unsupported(format!("this putget has no back end `{name}`")))
+    }
+
+    /// Splits `BACKEND.NAME` into the back end, if one is named, and the option's name.
+    pub fn split_option<'a, 't>(
+        registry: &'a [Self],
+        text: &'t str,
+    ) -> Result<(Option<&'a Self>, &'t str), String> {
+        let Some((backend, name)) = text.split_once('.') else { return Ok((None, text)) };
+        let names: Vec<&str> = registry.iter().map(|descriptor| descriptor.name).collect();
+        Ok((Self::find(registry, words::choose("back end", backend, &names)?).ok(), name))
     }
 
     pub fn all_options(&self) -> impl Iterator<Item = &OptionSpec> {
@@ -127,8 +149,24 @@ pub trait Backend: Send {
         Ok(Facts::new())
     }
 
+    /// The variables of this process that look like the library's and that it does not use. Each
+    /// comes with the name that was probably meant, or else with an empty text.
+    fn unused_variables(&mut self) -> Result<Facts> {
+        Ok(Facts::new())
+    }
+
     /// The device that this memory, or this back end, is attached to.
     fn device(&mut self, memory: Memory) -> Result<Option<Device>>;
+
+    /// Whether data passes through a NIC even when both sides are on one host.
+    fn always_uses_nic(&self) -> bool {
+        false
+    }
+
+    /// The bytes that each row of a buffer takes, for a back end that spreads a message out.
+    fn row_bytes(&self, case: &Case) -> usize {
+        Rows::of(case, 1).stride
+    }
 
     fn allocate(&mut self, case: &Case, request: Request) -> Result<Buffer>;
 
@@ -136,13 +174,23 @@ pub trait Backend: Send {
     fn connect(&mut self, setup: &Setup, peer: &mut Peer) -> Result<Connection>;
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Device {
     /// The model and the bus address.
     pub name: String,
     pub near_cpus: Vec<usize>,
-    /// Bytes per second that its link to the host carries in one direction.
-    pub ceiling: Option<f64>,
+    /// Only for a GPU.
+    pub gpu: Option<GpuLimits>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct GpuLimits {
+    /// Bytes per second that its PCIe link carries in one direction.
+    pub pcie_bytes_per_s: Option<f64>,
+    /// Bytes per second that its memory can copy, which is half of what the memory bus carries.
+    pub copy_bytes_per_s: Option<f64>,
+    pub cache_bytes: u64,
+    pub free_bytes: u64,
 }
 
 /// What one thread of one side connects with.
@@ -151,6 +199,7 @@ pub struct Setup<'a> {
     pub side: Side,
     /// Those that [`Case::holds`] gives this side.
     pub buffers: Pair<Option<Buffer>>,
+    pub layout: Layout,
 }
 
 impl Setup<'_> {
@@ -162,10 +211,16 @@ impl Setup<'_> {
         self.case.size as usize
     }
 
-    /// The most sends, or the most receives, that the loops keep posted at once.
+    /// The most operations, or the most receives, that the loops keep posted at once. One flush
+    /// may come on top.
     pub fn depth(&self) -> usize {
         // With a second receive posted, a message never finds the receiver between two.
-        self.case.window.max(2) as usize
+        self.case.window.max(2) as usize + self.flushes() - 1
+    }
+
+    /// The most flushes that the loops keep posted at once.
+    pub(crate) fn flushes(&self) -> usize {
+        if self.case.is_paced_window() { 16 } else { 1 }
     }
 
     /// The addresses of this side's buffers; 0 for one that it does not hold.

@@ -16,6 +16,8 @@ use crate::{Side, Sides, host};
 
 pub const WINDOWS: RangeInclusive<u32> = 1..=65_536;
 pub const THREADS: RangeInclusive<u32> = 1..=256;
+/// In an option or a variable, it stands for a rank's number among those on its machine.
+pub const LOCAL_RANK: &str = "{local-rank}";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
@@ -43,6 +45,11 @@ impl Op {
         matches!(self, Self::Send | Self::Eager | Self::Rendezvous | Self::Am | Self::Stream)
     }
 
+    /// `register` transfers no bytes, so it has no bandwidth.
+    pub fn moves_data(self) -> bool {
+        self != Self::Register
+    }
+
     pub fn is_atomic(self) -> bool {
         matches!(self, Self::Add | Self::FetchAdd | Self::Swap | Self::CompareSwap)
     }
@@ -63,6 +70,8 @@ pub enum Mode {
 pub enum WorkingSet {
     Buffers(u64),
     Bytes(u64),
+    /// More than the GPU's cache if both ends turn out to be in one GPU, and otherwise one buffer.
+    Auto,
 }
 
 /// How long a loop runs.
@@ -140,6 +149,10 @@ pub struct Case {
     pub cpus: Option<Sides<Vec<usize>>>,
     pub options: Sides<Settings>,
     pub env: Sides<Settings>,
+    /// Variables that the workers get and that no output shows: the values of secrets, and those
+    /// that the library was found not to use. They override `env`.
+    #[serde(skip)]
+    pub unlisted_env: Sides<Settings>,
     /// Which ranks form pairs. Without one, rank 0 is the initiator and rank 1 the target.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pattern: Option<Pattern>,
@@ -167,6 +180,7 @@ impl Case {
             cpus: None,
             options: Sides::default(),
             env: Sides::default(),
+            unlisted_env: Sides::default(),
             pattern: None,
             effort: Effort::default(),
             expect: Vec::new(),
@@ -196,6 +210,7 @@ impl Case {
                 WorkingSet::Buffers(1) => None,
                 WorkingSet::Buffers(count) => Some(format!("working-set={count}x")),
                 WorkingSet::Bytes(bytes) => Some(format!("working-set={}", format_size(bytes))),
+                WorkingSet::Auto => Some("working-set=auto".into()),
             },
             self.rate.map(|rate| format!("rate={rate}/s")),
             (self.offset > 0).then(|| format!("offset={}", format_size(self.offset))),
@@ -224,6 +239,11 @@ impl Case {
         self.mode == Mode::Latency && (self.op == Op::Put || self.op.is_message())
     }
 
+    /// Whether this is a sliding window whose operations start on a schedule.
+    pub fn is_paced_window(&self) -> bool {
+        self.mode == Mode::Bandwidth && self.rate.is_some()
+    }
+
     /// Whether `side` starts operations of its own.
     pub fn posts(&self, side: Side) -> bool {
         side == Side::Initiator || self.bidirectional || self.is_ping_pong()
@@ -239,9 +259,21 @@ impl Case {
         }
     }
 
-    /// How many distinct buffers each thread rotates through.
+    /// Whether this is a stream of copies whose two ends may be in the same GPU. One buffer would
+    /// then stay in that GPU's cache.
+    pub fn may_stream_within_a_gpu(&self) -> bool {
+        let Pair { source, destination } = self.memory;
+        let copies = !self.op.is_atomic() && self.op.moves_data();
+        let on_one_gpu =
+            source.on_device() && destination.on_device() && source.device == destination.device;
+        self.mode == Mode::Bandwidth && copies && on_one_gpu
+    }
+
+    /// How many distinct buffers each thread rotates through. For [`WorkingSet::Auto`] this is the
+    /// least number; the trial raises it when it knows the GPU.
     pub fn buffers(&self) -> u64 {
         match self.working_set {
+            WorkingSet::Auto => 1,
             WorkingSet::Buffers(count) => count,
             // An imported case may have a size of 0.
             WorkingSet::Bytes(bytes) => bytes.div_ceil(self.size.max(1)).max(1),

@@ -64,6 +64,10 @@ impl Histogram {
         (!self.0.is_empty()).then(|| self.0.max())
     }
 
+    pub fn mean(&self) -> Option<f64> {
+        (!self.0.is_empty()).then(|| self.0.mean())
+    }
+
     pub fn stdev(&self) -> f64 {
         self.0.stdev()
     }

@@ -8,6 +8,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::case::Settings;
+use crate::secrets;
 
 /// The kernel's largest CPU number in a default affinity mask, plus one.
 pub(crate) const MAX_CPUS: usize = rustix::thread::CpuSet::MAX_CPU;
@@ -15,7 +16,6 @@ pub(crate) const MAX_CPUS: usize = rustix::thread::CpuSet::MAX_CPU;
 /// Variables that change how transfers behave. Results get shared, so no others are recorded.
 const RECORDED_PREFIXES: &[&str] =
     &["UCX_", "FI_", "HG_", "NA_", "CUDA_", "NCCL_", "MLX5_", "IBV_", "RDMAV_"];
-const SECRET_WORDS: &[&str] = &["TOKEN", "SECRET", "PASSW", "CREDENTIAL", "AUTH", "_KEY"];
 
 /// Values by name.
 pub type Facts = BTreeMap<String, String>;
@@ -49,14 +49,14 @@ impl Host {
         });
         Self {
             facts: facts.into_iter().filter_map(|(key, fact)| Some((key.into(), fact?))).collect(),
-            env: variables.filter(|(name, _)| is_recorded(name)).collect(),
+            env: variables.filter(|(name, value)| is_recorded(name, value)).collect(),
         }
     }
 }
 
-fn is_recorded(name: &str) -> bool {
+fn is_recorded(name: &str, value: &str) -> bool {
     RECORDED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-        && !SECRET_WORDS.iter().any(|word| name.contains(word))
+        && !secrets::is_secret(name, value)
 }
 
 /// A small file's text, without its line end.
@@ -145,8 +145,8 @@ mod tests {
 
     #[test]
     fn only_tuning_variables_are_recorded() {
-        assert!(is_recorded("UCX_TLS") && is_recorded("UCX_IB_PKEY"));
-        assert!(!is_recorded("HOME") && !is_recorded("CUDA_REGISTRY_TOKEN"));
+        assert!(is_recorded("UCX_TLS", "") && is_recorded("UCX_IB_PKEY", ""));
+        assert!(!is_recorded("HOME", "") && !is_recorded("CUDA_REGISTRY_TOKEN", ""));
     }
 
     proptest! {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::host::Facts;
+use crate::layout::RowOrder;
 use crate::{Peer, Result};
 
 /// One operation, described once before the clock starts and posted many times.
@@ -119,8 +120,10 @@ pub trait Link: Send + 'static {
         None
     }
 
-    /// Called on the thread that is about to run a batch.
-    fn enter(&mut self) -> Result<()> {
+    /// Called on the thread that is about to run a batch of `count` messages, before the other side
+    /// may post any. The loops post the slots whose offsets follow `order`, so only a link that
+    /// works a message's row out for itself needs these two.
+    fn enter(&mut self, _order: RowOrder, _count: u64) -> Result<()> {
         Ok(())
     }
 

@@ -8,7 +8,9 @@ use strum::VariantArray;
 
 use crate::words;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display, VariantArray,
+)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Kind {
     Host,

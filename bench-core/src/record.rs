@@ -38,6 +38,8 @@ pub enum Record {
         case: String,
         finding: Finding,
     },
+    /// A signal ended the run before all of its trials had run.
+    Interrupted,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,6 +51,9 @@ pub struct Header {
     /// In RFC 3339.
     pub started: String,
     pub plan: Vec<Case>,
+    /// What the user was told of settings that are not in force.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 /// From best to worst.
@@ -136,10 +141,13 @@ pub struct Measurement {
     pub working_set_bytes: u64,
     /// The run over time.
     pub intervals: Vec<Interval>,
-    /// What the link carries at most, in bytes per second over all directions used.
+    /// What the link or the GPU's memory carries at most, in bytes per second over all directions used.
     pub ceiling: Option<f64>,
     pub sides: Sides<SideFacts>,
     pub warnings: Vec<Warning>,
+    /// Whether an interruption ended the timed loop early. The finished batches were verified.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_cut_short: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub imported: Option<Imported>,
 }
@@ -160,6 +168,9 @@ impl Interval {
 pub struct SideFacts {
     pub library: String,
     pub devices: Vec<String>,
+    /// Those of the devices whose own memory holds one of the side's buffers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<String>,
     /// The core of each thread.
     pub cpus: Vec<usize>,
     /// The share of the timed batches that the threads spent on a core, summed over threads.
@@ -187,6 +198,7 @@ pub enum WarningKind {
     RateMissed,
     OneBuffer,
     PairsMissing,
+    CutShort,
 }
 
 /// A whole run, or as much of one as was stored.
@@ -199,12 +211,13 @@ pub struct Run {
     pub trials: Vec<Trial>,
     /// By [`Case::id`]: why a case failed or was slow, the likeliest cause first.
     pub findings: BTreeMap<String, Vec<Finding>>,
+    pub was_interrupted: bool,
 }
 
 impl Run {
     pub fn new(header: Header) -> Self {
         let (hosts, ranks, trials, findings) = Default::default();
-        Self { header, hosts, ranks, trials, findings }
+        Self { header, hosts, ranks, trials, findings, was_interrupted: false }
     }
 
     pub(crate) fn add(&mut self, record: Record) {
@@ -213,6 +226,7 @@ impl Run {
             Record::Host { side, host } => self.hosts[side] = host,
             Record::Rank { rank, host } => _ = self.ranks.insert(rank, host),
             Record::Trial(trial) => self.trials.push(*trial),
+            Record::Interrupted => self.was_interrupted = true,
             Record::Finding { case, finding } => {
                 self.findings.entry(case).or_default().push(finding)
             }

@@ -80,6 +80,11 @@ pub(crate) fn total() -> Option<u64> {
     bounds().map(|bound| bound.total).min()
 }
 
+/// The least that is free under any of those limits.
+pub(crate) fn free() -> Option<u64> {
+    bounds().map(|bound| bound.free).min()
+}
+
 /// Refuses more than nine tenths of what is free. The error is to follow what needs the memory.
 pub fn check(bytes: u64) -> Result<(), String> {
     let tightest = (bytes >= SMALL).then(|| bounds().min_by_key(|bound| bound.free)).flatten();

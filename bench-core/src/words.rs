@@ -14,15 +14,20 @@ pub fn choose<T: Display + Clone>(what: &str, word: &str, choices: &[T]) -> Resu
 pub fn unknown<T: Display>(what: &str, word: &str, choices: &[T]) -> String {
     let choices: Vec<String> = choices.iter().map(T::to_string).collect();
     let word = word.trim();
-    let likeness = |choice: &String| strsim::jaro(&word.to_lowercase(), &choice.to_lowercase());
-    let nearest = choices.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     let list = choices.join(", ");
-    match nearest.filter(|choice| likeness(choice) > 0.7) {
+    match nearest(word, &choices, 0.7) {
         Some(nearest) => {
             format!("unknown {what} `{word}`; did you mean `{nearest}`? The choices are {list}")
         }
         None => format!("unknown {what} `{word}`; the choices are {list}"),
     }
+}
+
+/// The choice that is most like `word`, if their Jaro similarity is above `least`.
+pub fn nearest<'c>(word: &str, choices: &'c [String], least: f64) -> Option<&'c String> {
+    let likeness = |choice: &String| strsim::jaro(&word.to_lowercase(), &choice.to_lowercase());
+    let nearest = choices.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    nearest.filter(|choice| likeness(choice) > least)
 }
 
 #[cfg(test)]

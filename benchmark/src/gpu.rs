@@ -85,7 +85,7 @@ fn against_ucx<'a>(bench: &'a Bench, ucx: &Stack) -> Contest<'a> {
         bench.putget(
             ucx,
             &format!(
-                "--transport ucx --op put,send --mode bandwidth --memory cuda --size 4KiB,{TENSOR}"
+                "--transport ucx --op put,send --mode bandwidth --memory cuda --size 4KiB,{TENSOR} --working-set 1x"
             ),
         ),
         bench.ucx_perftest(ucx, 4096, "-t ucp_put_bw -m cuda"),

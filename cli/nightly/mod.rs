@@ -9,6 +9,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use bench_core::journal::{self, Journal};
+use bench_core::remote::Terms;
+use bench_core::secrets::Labels;
 use bench_core::units::{parse_duration, parse_percentage};
 use reports::nightly::{self, Canaries, History, REPORTS, Rules, Store};
 use reports::{Summary, files};
@@ -16,8 +18,8 @@ use reports::{Summary, files};
 use crate::cases::Selection;
 use crate::folder::{self, bad_input};
 use crate::run::peer::Peer;
-use crate::run::ranks::{self, Ranks, Role};
-use crate::{BadInput, FAILED, measure, output};
+use crate::run::ranks::{Ranks, Role};
+use crate::{BadInput, FAILED, measure, output, settings};
 use launcher::Launcher;
 use stack::Stack;
 
@@ -63,7 +65,6 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Role::Done => return Ok(ExitCode::SUCCESS),
     };
     let mut plan = selection.plan()?;
-    peer.adapt(&mut plan.cases);
     stack.check(&plan.cases)?;
     if home.join(journal::FILE_NAME).exists() {
         let message = format!("{} holds a run; give --history a folder of its own", home.display());
@@ -75,8 +76,8 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let store = Store::lock(&home, waiting).map_err(bad_input)?;
     let mut history = read(&home)?;
 
-    let supervisor = leader.map_or_else(|| peer.supervisor(), Ok)?;
-    ranks::adapt(&mut plan.cases, &supervisor);
+    let mut supervisor = leader.map_or_else(|| peer.supervisor(), Ok)?;
+    settings::settle(&mut plan, &mut supervisor);
     let (number, folder) = store.begin().map_err(bad_input)?;
     let header = measure::header(plan);
     let mut journal = Journal::create(&folder, header.clone())?;
@@ -89,7 +90,10 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let summary = Summary::of(journal.run())?;
     let twin = |case: &_| {
         let mut twin = stack.twin(case)?;
-        peer.adapt(std::slice::from_mut(&mut twin));
+        Labels::default().hide(&mut twin);
+        if peer.is_given() {
+            Terms::keep_library_here(&mut twin);
+        }
         Some(twin)
     };
     let rules = Rules { threshold, accept, twin: &twin, seed: RandomState::new().hash_one(()) };
@@ -121,7 +125,7 @@ pub fn report(history: &History, out: &Path) -> anyhow::Result<()> {
     let texts = history.reports().ok_or(BadInput("the history has no finished night".into()))?;
     folder::make(out)?;
     for (name, text) in REPORTS.iter().zip(texts) {
-        files::replace(&out.join(name), text.as_bytes())?;
+        files::write_report(&out.join(name), text.as_bytes())?;
     }
     let [page, xml, markdown] = REPORTS;
     output::note(format_args!(

@@ -102,8 +102,10 @@ impl Client {
             }
             cases[place].effort.repeats += 1;
         }
-        let mut journal =
-            Journal::create(folder, measure::header(Plan { name: tool.into(), cases }))?;
+        let mut journal = Journal::create(
+            folder,
+            measure::header(Plan { name: tool.into(), cases, notes: Vec::new() }),
+        )?;
         for side in Side::BOTH {
             journal.append(Record::Host { side, host: self.supervisor.hosts()[side].clone() })?;
         }

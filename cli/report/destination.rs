@@ -44,12 +44,9 @@ impl Destination {
         let mut write = |name: &str, bytes: &[u8]| {
             let path = out.join(name);
             folder::make(path.parent().unwrap_or(&out)).map_err(|error| Error::failed(error.0))?;
-            // A picture has no text to tell whose it is, but its name is one that putget makes.
-            if !name.ends_with(".png") {
-                files::check_replaceable(&path)?;
-            }
+            files::check_replaceable(&path)?;
             written += 1;
-            files::replace(&path, bytes)
+            files::write_report(&path, bytes)
         };
         write(PAGE, report.html().as_bytes()).map_err(bad_input)?;
         let wanted = self.export.concat();

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use bench_core::journal::Journal;
 
 use crate::cases::Selection;
-use crate::{BadInput, FAILED, folder, measure, output};
+use crate::{BadInput, FAILED, folder, measure, output, settings};
 use ranks::Role;
 
 /// Measure and verify cases, print a table, and write results.jsonl, results.csv and report.html
@@ -48,8 +48,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let mut plan = arguments.selection.plan()?;
     // A server that cannot be reached leaves no folder that would stand in the way of a second try.
     let mut supervisor = leader.map_or_else(|| arguments.peer.supervisor(), Ok)?;
-    arguments.peer.adapt(&mut plan.cases);
-    ranks::adapt(&mut plan.cases, &supervisor);
+    settings::settle(&mut plan, &mut supervisor);
     let header = measure::header(plan);
     let folder = match arguments.out {
         Some(folder) => folder::chosen(folder),

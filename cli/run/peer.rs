@@ -4,9 +4,8 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bench_core::case::Case;
 use bench_core::process::Supervisor;
-use bench_core::remote::{Call, SERVICE, Terms, Token};
+use bench_core::remote::{Call, SERVICE, Token};
 
 use crate::{BadInput, measure};
 
@@ -47,13 +46,6 @@ impl Peer {
         };
         let call = Call::new(resolve("--peer", peer)?, SERVICE, self.token()?, PATIENCE)?;
         Ok(Supervisor::call(call, measure::interruption()?)?)
-    }
-
-    /// With `--peer`, a library that the cases name for both sides becomes the initiator's alone.
-    pub fn adapt(&self, cases: &mut [Case]) {
-        if self.peer.is_some() {
-            cases.iter_mut().for_each(Terms::keep_library_here);
-        }
     }
 }
 

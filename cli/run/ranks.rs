@@ -1,11 +1,8 @@
 //! The flags for a run under `mpirun` or `srun`.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bench_core::case::Case;
-use bench_core::cluster::Pattern;
 use bench_core::job::{Job, Launcher, Venue};
 use bench_core::process::Supervisor;
 use bench_core::{ErrorKind, units};
@@ -84,17 +81,5 @@ impl Ranks {
             }
             supervisor => Ok(Role::Leader(supervisor?.into())),
         }
-    }
-}
-
-/// On more than two ranks, a case without a pattern runs in pairs.
-pub fn adapt(cases: &mut Vec<Case>, supervisor: &Supervisor) {
-    if supervisor.ranks().len() > 2 {
-        let hosts: HashSet<_> =
-            supervisor.ranks().filter_map(|host| host.facts.get("hostname")).collect();
-        output::note(format_args!("Ranks: {}. Hosts: {}.", supervisor.ranks().len(), hosts.len()));
-        cases.iter_mut().for_each(|case| _ = case.pattern.get_or_insert(Pattern::Pairs));
-        let mut known = HashSet::new();
-        cases.retain(|case| known.insert(case.id()));
     }
 }

@@ -64,7 +64,7 @@ impl Attempt {
                 .join("\n"),
             reason,
             path: trial.measurement.as_ref().map(|m| m.path.clone()).unwrap_or_default(),
-            bytes_per_s: speed(trial).filter(|_| is_bulk && case.op != Op::Register),
+            bytes_per_s: speed(trial).filter(|_| is_bulk && case.op.moves_data()),
             faster: None,
             remedies: Vec::new(),
         })
@@ -183,7 +183,16 @@ impl Attempt {
     fn should_match(&self, other: &Self) -> bool {
         let (mine, its) = (&self.case, &other.case);
         let load = |c: &Case| {
-            (c.memory, c.size, c.window, c.threads, c.bidirectional, c.buffers(), c.rate, c.pattern)
+            (
+                c.memory,
+                c.size,
+                c.window,
+                c.threads,
+                c.bidirectional,
+                c.working_set,
+                c.rate,
+                c.pattern,
+            )
         };
         let is_same_stack =
             (&mine.transport, &mine.options, &mine.env) == (&its.transport, &its.options, &its.env);

@@ -63,7 +63,8 @@ fn imports(bytes: &[u8]) -> bool {
     let files = [("file".into(), text::decode(bytes).unwrap_or_default())];
     let Ok(import) = reports::import::import(&files, &Default::default()) else { return false };
     let [putget, name, started] = Default::default();
-    let header = Header { format: FORMAT, putget, name, started, plan: import.plan };
+    let header =
+        Header { format: FORMAT, putget, name, started, notes: Vec::new(), plan: import.plan };
     // What is imported must open again.
     let folder = tempfile::tempdir().unwrap();
     let mut stored = journal::Journal::create(folder.path(), header).unwrap();
@@ -77,7 +78,7 @@ fn imports(bytes: &[u8]) -> bool {
 /// Bytes without a frame's header get one, or nearly every change would end at its length.
 fn frames(bytes: &[u8]) -> bool {
     let bytes = &bytes[..bytes.len().min(60_000)];
-    let header = [&b"PG\x01\0"[..], &(bytes.len() as u32).to_le_bytes()].concat();
+    let header = [&b"PG\x02\0"[..], &(bytes.len() as u32).to_le_bytes()].concat();
     let framed = [if bytes.starts_with(b"PG") { &[] } else { &header[..] }, bytes].concat();
     process::rehearse(&framed, REGISTRY).unwrap() > 0
 }

@@ -26,16 +26,26 @@ pub fn columns(rows: &[(&Row, &Figures)], common: &[String]) -> Vec<Column> {
         words("with", &|row, _| own_details(row.case, common).join(" ")),
         figure("mean", &|figures| Some(format_time(figures.mean_ns))),
         figure("on device", &|figures| figures.device_mean_ns.map(format_time)),
-        figure("p50", &|figures| time(figures.percentiles.p50)),
-        figure("p99", &|figures| time(figures.percentiles.p99)),
-        figure("bandwidth", &|figures| Some(format_bandwidth(figures.bytes_per_s))),
+        figure("p50", &|figures| {
+            time(figures.percentiles.p50).filter(|_| !figures.has_local_times())
+        }),
+        figure("p99", &|figures| {
+            time(figures.percentiles.p99).filter(|_| !figures.has_local_times())
+        }),
+        figure("local p50", &|figures| {
+            time(figures.percentiles.p50).filter(|_| figures.has_local_times())
+        }),
+        figure("local p99", &|figures| {
+            time(figures.percentiles.p99).filter(|_| figures.has_local_times())
+        }),
+        figure("bandwidth", &|figures| figures.bytes_per_s.map(format_bandwidth)),
         Column::figures(
             "together",
             rows.iter().map(|(row, _)| {
                 row.together_bytes_per_s().map(format_bandwidth).unwrap_or_default()
             }),
         ),
-        figure("of link", &|figures| percent(figures.ceiling_share)),
+        figure("of limit", &|figures| percent(figures.ceiling_share)),
         figure("rate", &|figures| Some(format_rate(figures.ops_per_s))),
         figure("spread", &|figures| percent(figures.spread)),
         words("path", &|row, figures| {
@@ -43,4 +53,12 @@ pub fn columns(rows: &[(&Row, &Figures)], common: &[String]) -> Vec<Column> {
             figures.path.clone() + &marks.collect::<String>() + &findings::marks(row)
         }),
     ]
+}
+
+/// The sentence that explains the columns of local times, if any of these rows has them.
+pub fn local_times_note<'f>(
+    mut rows: impl Iterator<Item = &'f Figures<'f>>,
+) -> Option<&'static str> {
+    rows.any(Figures::has_local_times)
+        .then_some("Local times end when the sender may reuse its buffer, which can be long before the data arrives.")
 }

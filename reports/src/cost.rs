@@ -16,7 +16,10 @@ pub enum Unit {
 
 impl Unit {
     pub fn of(case: &Case) -> Self {
-        let is_stream = case.mode == Mode::Bandwidth && case.rate.is_none() && case.size > 0;
+        let is_stream = case.mode == Mode::Bandwidth
+            && case.rate.is_none()
+            && case.size > 0
+            && case.op.moves_data();
         if is_stream { Self::NsPerByte } else { Self::Ns }
     }
 

@@ -1,5 +1,6 @@
 //! results.csv: one row for each case. Scripts rely on the columns: add at the end, and never rename.
 
+use bench_core::case::WorkingSet;
 use bench_core::record::Measurement;
 use bench_core::{Context, Result};
 
@@ -29,7 +30,7 @@ const COLUMNS: &[Column] = &[
     ("p99_ns", |row| cell(row, |f| f.percentiles.p99)),
     ("p999_ns", |row| cell(row, |f| f.percentiles.p999)),
     ("max_ns", |row| cell(row, |f| f.percentiles.max)),
-    ("bytes_per_s", |row| cell(row, |f| Some(rounded(f.bytes_per_s)))),
+    ("bytes_per_s", |row| cell(row, |f| f.bytes_per_s.map(rounded))),
     ("ops_per_s", |row| cell(row, |f| Some(rounded(f.ops_per_s)))),
     ("reason", |row| row.reason.into()),
     ("min_ns", |row| cell(row, |f| f.percentiles.min)),
@@ -40,9 +41,10 @@ const COLUMNS: &[Column] = &[
     ("ceiling_share", |row| cell(row, |f| f.ceiling_share.map(rounded))),
     ("threads", |row| row.case.threads.to_string()),
     ("bidirectional", |row| row.case.bidirectional.to_string()),
-    ("working_set_bytes", |row| {
-        let bytes = row.case.buffers().saturating_mul(row.case.size);
-        if row.is_imported() { String::new() } else { bytes.to_string() }
+    ("working_set_bytes", |row| match &row.figures {
+        Some(_) => own(row, |f| Some(f.trials[0].working_set_bytes)),
+        None if row.case.working_set == WorkingSet::Auto => String::new(),
+        None => row.case.buffers().saturating_mul(row.case.size).to_string(),
     }),
     ("samples", |row| cell(row, |f| f.percentiles.samples)),
     ("sample_every", |row| own(row, |f| f.trials.iter().map(|t| t.sample_every).max())),

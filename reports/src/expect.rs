@@ -6,6 +6,9 @@ use bench_core::units::{format_bandwidth, format_time};
 
 use crate::summary::Figures;
 
+const LOCAL_TIMES: &str = "these times end at local completion, so they cannot meet max-p99; add a \
+                           `rate`, or use latency or completion mode";
+
 pub fn names_outcome(expectations: &[Expectation]) -> bool {
     expectations.iter().any(|expectation| matches!(expectation, Expectation::Outcome(_)))
 }
@@ -22,7 +25,11 @@ pub fn missed(
             format!("the outcome is {outcome}, not {}", allowed.join(" or "))
         }),
         Expectation::MinBandwidth(least) => {
-            let found = figures?.bytes_per_s;
+            let Some(found) = figures?.bytes_per_s else {
+                return Some(
+                    "this operation moves no data, so it cannot meet min-bandwidth".into(),
+                );
+            };
             (found < *least).then(|| {
                 format!(
                     "{} is below min-bandwidth {}",
@@ -31,6 +38,7 @@ pub fn missed(
                 )
             })
         }
+        Expectation::MaxP99(_) if figures?.has_local_times() => Some(LOCAL_TIMES.into()),
         Expectation::MaxP99(most) => {
             let most = most.as_nanos() as f64;
             match figures?.percentiles.p99.map(|p99| p99 as f64) {

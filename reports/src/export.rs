@@ -89,7 +89,8 @@ impl Report<'_> {
         );
         let with = (!self.common.is_empty())
             .then(|| format!("With {}.", markdown(&self.common.join(" "))));
-        add("Figures", &[self.figures().markdown(), with.unwrap_or_default()]);
+        let local = self.local_times_note().unwrap_or_default().into();
+        add("Figures", &[self.figures().markdown(), local, with.unwrap_or_default()]);
         let (differences, shared) = self.environments();
         let (names, values): (Vec<_>, Vec<_>) = shared.into_iter().unzip();
         let shared = Table::new([Column::words("fact", names), Column::words("value", values)]);
@@ -120,7 +121,7 @@ impl Report<'_> {
                     "[{rule}] {problem} ({cases}). Evidence: {evidence}. Fix: {fix}"
                 ));
             }
-            lines.extend(crate::warnings(summary));
+            lines.extend(summary.run.header.notes.iter().cloned().chain(crate::warnings(summary)));
             all.extend(lines.iter().map(|line| self.lead(name) + line));
         }
         all
@@ -143,6 +144,9 @@ impl Report<'_> {
             // A tag ends at a comma or a space.
             let tag = item.named(&item.row.id).replace(',', "+");
             let tag = tag.replace(|c: char| c.is_whitespace() || c.is_control(), "_");
+            if figures.has_local_times() {
+                log += &format!("#[The times of {tag} end at local completion, not at arrival]\n");
+            }
             let mut now = 0.0;
             for trial in &figures.trials {
                 let Some(encoded) = &trial.histogram else { continue };

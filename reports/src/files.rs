@@ -1,35 +1,128 @@
-//! Writing reports over earlier ones.
+//! Writing reports over earlier ones, and over nothing else.
+//!
+//! A report ends with a checksum of itself. So putget can tell a file that it wrote, and that nobody
+//! has edited since, from any other, whatever that other file says.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 
-use bench_core::{Context, Error, Result};
+use bench_core::{Context, Error, Result, signals};
 
-/// Every report in text names putget within this many bytes.
-const SIGNED_WITHIN: u64 = 512;
+const SIGNATURE: &str = "Written by putget, with CRC-32";
+/// A PNG file ends with its IEND chunk, which has this many bytes.
+const PNG_END: usize = 12;
 
 /// A reader sees the old file or the new one, whenever the writer is killed or the power fails.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    let mut partial = path.as_os_str().to_owned();
-    partial.push(format!(".partial-{}", std::process::id()));
+    let partial = path.with_file_name(format!(".putget-{:016x}.partial", fastrand::u64(..)));
     let write = || {
-        let mut file = File::create(&partial)?;
+        let mut file = File::create_new(&partial)?;
         file.write_all(bytes)?;
         file.sync_data()?;
         fs::rename(&partial, path)
     };
-    let written = write().inspect_err(|_| drop(fs::remove_file(&partial)));
+    // A signal that ended the program here would leave the partial file behind.
+    let written = signals::while_blocked(|| write().inspect_err(|_| _ = fs::remove_file(&partial)));
     written.context(&format!("writing {}", path.display()))
 }
 
-/// Refuses a file that is there and is not an earlier report.
+/// Writes a report with its checksum.
+pub fn write_report(path: &Path, bytes: &[u8]) -> Result<()> {
+    let (front, back) = bytes.split_at(bytes.len() - tail_bytes(path));
+    replace(path, &[front, &signature(path, front), back].concat())
+}
+
+/// Refuses a file that is there and is not an earlier report as putget wrote it.
 pub fn check_replaceable(path: &Path) -> Result<()> {
-    let mut start = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(SIGNED_WITHIN).read_to_end(&mut start));
-    if !path.exists() || read.is_ok() && String::from_utf8_lossy(&start).contains("putget") {
+    let is_report = |bytes: Vec<u8>| is_signed(path, &bytes) || is_unsigned_report(path, &bytes);
+    if path.symlink_metadata().is_err() || path.is_file() && fs::read(path).is_ok_and(is_report) {
         return Ok(());
     }
-    let path = path.display();
-    Err(Error::failed(format!("{path} is not putget's to replace; move it, or use another folder")))
+    Err(Error::failed(format!(
+        "{} is not putget's to replace, since putget did not write it or it has been edited; move it, \
+         or use another folder",
+        path.display()
+    )))
+}
+
+fn extension(path: &Path) -> &str {
+    path.extension().and_then(|extension| extension.to_str()).unwrap_or_default()
+}
+
+/// How many of a report's bytes come after its signature.
+fn tail_bytes(path: &Path) -> usize {
+    if extension(path) == "png" { PNG_END } else { 0 }
+}
+
+/// The checksum of the bytes in front of it, as a comment in the file's own format.
+fn signature(path: &Path, front: &[u8]) -> Vec<u8> {
+    let text = format!("{SIGNATURE} {:08x}", crc32fast::hash(front));
+    match extension(path) {
+        "png" => {
+            let chunk = format!("tEXtComment\0{text}").into_bytes();
+            let (length, checksum) = (chunk.len() as u32 - 4, crc32fast::hash(&chunk));
+            [&length.to_be_bytes()[..], &chunk, &checksum.to_be_bytes()].concat()
+        }
+        "hlog" => format!("#[{text}]\n").into_bytes(),
+        _ => format!("\n<!-- {text} -->\n").into_bytes(),
+    }
+}
+
+fn is_signed(path: &Path, bytes: &[u8]) -> bool {
+    let (length, tail) = (signature(path, &[]).len(), tail_bytes(path));
+    let Some(start) = bytes.len().checked_sub(length + tail) else { return false };
+    bytes[start..start + length] == signature(path, &bytes[..start])
+}
+
+/// Runs and histories of format 1 may hold reports without a checksum, which must not stop the next
+/// night or the next `report`. They are known by their place and by the way that they start and end.
+fn is_unsigned_report(path: &Path, bytes: &[u8]) -> bool {
+    let Ok(text) = str::from_utf8(bytes) else { return false };
+    let is_beside = |name: &str| path.with_file_name(name).exists();
+    let is_night = |line: &str| line.starts_with("**night ") && line.ends_with("**");
+    (is_beside(bench_core::journal::FILE_NAME) || is_beside("nights"))
+        && !text.contains(SIGNATURE)
+        && match extension(path) {
+            "html" => {
+                text.starts_with("<!DOCTYPE html><html lang=\"en\"><head><meta charset=\"utf-8\">")
+                    && text.contains("<title>putget: ")
+                    && text.ends_with("</script></body></html>")
+            }
+            "xml" => {
+                text.contains("?>\n<testsuites name=\"putget\" ")
+                    && text.ends_with("</testsuites>\n")
+            }
+            "md" => text.starts_with("# putget: ") && text.lines().nth(2).is_some_and(is_night),
+            _ => false,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(32))]
+
+        #[test]
+        fn a_report_is_replaceable_until_it_is_edited(
+            name in "report\\.(html|md|svg|png|hlog|xml)", text in "# putget: .{20,200}", at: usize,
+        ) {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join(name);
+            prop_assert!(check_replaceable(&path).is_ok());
+            write_report(&path, text.as_bytes()).unwrap();
+            prop_assert!(check_replaceable(&path).is_ok());
+
+            let mut edited = fs::read(&path).unwrap();
+            edited.insert(at % (edited.len() - tail_bytes(&path)), b'!');
+            for bytes in [&edited, text.as_bytes()] {
+                fs::write(&path, bytes).unwrap();
+                prop_assert!(check_replaceable(&path).is_err());
+            }
+        }
+    }
 }

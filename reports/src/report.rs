@@ -101,6 +101,10 @@ impl<'s> Report<'s> {
         Table::new([Column::words("run", runs)].into_iter().chain(columns))
     }
 
+    pub(crate) fn local_times_note(&self) -> Option<&'static str> {
+        crate::columns::local_times_note(self.measured().into_iter().map(|(_, figures)| figures))
+    }
+
     /// For each case that has a pattern, its number and its map.
     pub(crate) fn heat_maps(&self) -> Vec<(usize, Drawing)> {
         let map = |item: &Item| {

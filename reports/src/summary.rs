@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use bench_core::case::{Case, Mode};
 use bench_core::finding::Finding;
-use bench_core::record::{Measurement, Outcome, Run, Trial, Warning};
+use bench_core::link::Completion;
+use bench_core::record::{Measurement, Outcome, Run, Trial, Warning, WarningKind};
 use bench_core::{Error, Result, Sides};
 
 use crate::percentiles::Percentiles;
@@ -41,7 +42,8 @@ pub(crate) struct Figures<'r> {
     /// These three are the median repeat's.
     pub mean_ns: f64,
     pub ops_per_s: f64,
-    pub bytes_per_s: f64,
+    /// Not for an operation that moves no data.
+    pub bytes_per_s: Option<f64>,
     /// The range of the repeats' times, as a share of their median.
     pub spread: Option<f64>,
     /// For each operation, by the device's own clock.
@@ -50,7 +52,9 @@ pub(crate) struct Figures<'r> {
     /// Of all repeats together.
     pub percentiles: Percentiles,
     /// One of each kind that half of the repeats or more have.
-    pub warnings: Vec<&'r Warning>,
+    pub warnings: Vec<Warning>,
+    /// Whether the run ended before the case had all of its repeats, or a repeat its full length.
+    pub is_cut_short: bool,
 }
 
 pub(crate) fn ns_per_operation(trial: &Measurement) -> f64 {
@@ -66,7 +70,23 @@ pub(crate) fn side_by_side(case: &Case) -> f64 {
     }
 }
 
+/// A trial's `mean_ns`. With a `rate` the schedule sets the time between operations, so a latency
+/// comes from the histogram, which then has every operation.
+pub(crate) fn mean_ns(case: &Case, trial: &Measurement) -> f64 {
+    let histogram =
+        trial.histogram.as_ref().filter(|_| case.rate.is_some() && case.mode != Mode::Bandwidth);
+    let latency = histogram.and_then(|encoded| encoded.decode().ok()?.mean());
+    latency.unwrap_or_else(|| ns_per_operation(trial) * side_by_side(case))
+}
+
 impl<'r> Figures<'r> {
+    /// Whether its percentiles end when the source buffer is free again, not when the data has arrived.
+    pub fn has_local_times(&self) -> bool {
+        self.trials
+            .iter()
+            .any(|trial| trial.imported.is_none() && trial.completion == Completion::Local)
+    }
+
     fn of(case: &Case, trials: Vec<&'r Measurement>) -> Result<Self> {
         let times: Vec<f64> = trials.iter().map(|trial| ns_per_operation(trial)).collect();
         let (fastest, slowest) = extent(times.iter().copied());
@@ -74,7 +94,9 @@ impl<'r> Figures<'r> {
             return Err(Error::failed(format!("a trial of `{}` has no time or count", case.id())));
         }
         let time = median(times);
-        let bytes_per_s = case.size as f64 * 1e9 / time;
+        let bytes_per_s = case.op.moves_data().then(|| case.size as f64 * 1e9 / time);
+        let means: Vec<f64> = trials.iter().map(|trial| mean_ns(case, trial)).collect();
+        let ((lowest, highest), mean_ns) = (extent(means.iter().copied()), median(means));
 
         let on_device =
             |trial: &&Measurement| Some(trial.device_ns? as f64 / trial.operations as f64);
@@ -87,19 +109,30 @@ impl<'r> Figures<'r> {
         warnings.sort_by_key(|warning| warning.kind);
         // What disturbed a minority of the repeats did not reach their median.
         let kinds = warnings.chunk_by(|a, b| a.kind == b.kind);
-        let warnings =
-            kinds.filter(|same| 2 * same.len() >= trials.len()).map(|same| same[0]).collect();
+        let common = kinds.filter(|same| 2 * same.len() >= trials.len());
+        let mut warnings: Vec<Warning> = common.map(|same| same[0].clone()).collect();
+        let lacks_repeats =
+            trials.len() < case.effort.repeats as usize && trials[0].imported.is_none();
+        let is_cut_short = lacks_repeats || trials.iter().any(|trial| trial.is_cut_short);
+        if is_cut_short {
+            let message = "the run ended before the case had all of its repeats and their full length; \
+                           the figures come from the batches that were finished and verified";
+            warnings.push(Warning { kind: WarningKind::CutShort, message: message.into() });
+        }
         Ok(Self {
             path: paths.join(" | "),
             iterations: trials.iter().map(|trial| trial.iterations).sum(),
-            mean_ns: time * side_by_side(case),
+            mean_ns,
             ops_per_s: 1e9 / time,
             bytes_per_s,
-            spread: (trials.len() > 1).then(|| (slowest - fastest) / time),
+            spread: (trials.len() > 1).then(|| (highest - lowest) / mean_ns),
             device_mean_ns: on_device.map(median),
-            ceiling_share: trials[0].ceiling.map(|ceiling| bytes_per_s / ceiling),
+            ceiling_share: bytes_per_s
+                .zip(trials[0].ceiling)
+                .map(|(speed, ceiling)| speed / ceiling),
             percentiles: Percentiles::of(&trials)?,
             warnings,
+            is_cut_short,
             trials,
         })
     }
@@ -163,10 +196,19 @@ impl<'r> Summary<'r> {
         Ok(Self { run, rows: run.header.plan.iter().map(row).collect::<Result<_>>()? })
     }
 
-    /// Nothing failed, every expectation was met, and something was measured or came out as expected.
+    /// Whether it was interrupted or killed before its end.
+    pub fn is_cut_short(&self) -> bool {
+        let is_short =
+            |row: &Row| row.log.is_none() || row.figures.as_ref().is_some_and(|f| f.is_cut_short);
+        self.run.was_interrupted || self.rows.iter().any(is_short)
+    }
+
+    /// The run is whole, nothing failed, every expectation was met, and something was measured or came out as expected.
     pub fn is_success(&self) -> bool {
         let counts = |row: &Row| row.figures.is_some() || expect::names_outcome(&row.case.expect);
-        self.rows.iter().any(counts) && !self.rows.iter().any(Row::is_failure)
+        !self.is_cut_short()
+            && self.rows.iter().any(counts)
+            && !self.rows.iter().any(Row::is_failure)
     }
 
     /// Such as `54 measured, 2 skipped, 1 crashed`.
@@ -174,6 +216,15 @@ impl<'r> Summary<'r> {
         let mut parts = vec![text::tally(self.rows.iter().map(|row| row.outcome))];
         let missing = self.rows.iter().filter(|row| !row.missed.is_empty()).count();
         parts.extend((missing > 0).then(|| format!("{missing} missed an expectation")));
+        if self.is_cut_short() {
+            let planned: u64 = self.rows.iter().map(|row| u64::from(row.case.effort.repeats)).sum();
+            let measured = self.run.trials.iter().flat_map(|trial| &trial.measurement);
+            let whole = measured.filter(|trial| !trial.is_cut_short).count();
+            parts.push(format!(
+                "cut short after {whole} of {}",
+                text::count(planned as usize, "trial")
+            ));
+        }
         parts.join(", ")
     }
 
@@ -190,9 +241,9 @@ impl<'r> Summary<'r> {
     }
 
     /// One warning of each kind that any row has, with the number of such rows.
-    pub(crate) fn warnings(&self) -> Vec<(&'r Warning, usize)> {
+    pub(crate) fn warnings(&self) -> Vec<(&Warning, usize)> {
         let mut all: Vec<&Warning> =
-            self.measured().flat_map(|(_, figures)| figures.warnings.clone()).collect();
+            self.measured().flat_map(|(_, figures)| &figures.warnings).collect();
         all.sort_by_key(|warning| warning.kind);
         all.chunk_by(|a, b| a.kind == b.kind).map(|same| (same[0], same.len())).collect()
     }

@@ -2,7 +2,7 @@
 
 use bench_core::record::Outcome;
 
-use crate::columns::columns;
+use crate::columns::{columns, local_times_note};
 use crate::findings::{self, Group};
 use crate::summary::{Row, Summary};
 use crate::text::{Table, count, plain};
@@ -24,6 +24,9 @@ pub fn table(summary: &Summary) -> String {
     let table = Table::new(columns(&summary.measured().collect::<Vec<_>>(), &common));
     if !table.is_empty() {
         lines.extend([table.terminal(), String::new()]);
+        lines.extend(
+            local_times_note(summary.measured().map(|(_, figures)| figures)).map(String::from),
+        );
         if !common.is_empty() {
             lines.push(plain(&format!("With {}.", common.join(" "))));
         }

@@ -42,10 +42,21 @@ pub fn unmeasured(case: &Case, outcome: Outcome, reason: &str) -> Trial {
     Trial::unmeasured(case, 0, outcome, reason.into())
 }
 
+/// A whole run, in which each case was to have as many repeats as it has trials.
 pub fn run(plan: &[&Case], trials: Vec<Trial>) -> Run {
-    let plan = plan.iter().copied().cloned().collect();
-    let header =
-        Header { format: FORMAT, putget: "0".into(), name: "n".into(), started: "t".into(), plan };
+    let mut plan: Vec<Case> = plan.iter().copied().cloned().collect();
+    for case in &mut plan {
+        let id = case.id();
+        case.effort.repeats = trials.iter().filter(|trial| trial.case == id).count().max(1) as u32;
+    }
+    let header = Header {
+        format: FORMAT,
+        putget: "0".into(),
+        name: "n".into(),
+        started: "t".into(),
+        notes: Vec::new(),
+        plan,
+    };
     Run { trials, ..Run::new(header) }
 }
 

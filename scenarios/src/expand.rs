@@ -1,7 +1,9 @@
 //! From one test to its cases: the product of its axes.
 
+use std::collections::BTreeSet;
+
 use bench_core::backend::{Descriptor, OptionSpec};
-use bench_core::case::{Case, Effort, Mode, Op};
+use bench_core::case::{Case, Effort, Mode, Op, WorkingSet};
 use bench_core::memory::Pair;
 use bench_core::{Side, words};
 
@@ -23,20 +25,42 @@ pub fn transports<'r>(layer: &Layer, registry: &'r [Descriptor]) -> Vec<&'r Desc
 
 /// Refuses an option that none of these back ends has.
 pub fn check_options(layer: &Layer, transports: &[&Descriptor]) -> Result<(), Mistake> {
-    let mut known: Vec<&str> =
-        transports.iter().flat_map(|t| t.all_options()).map(|o| o.name).collect();
-    known.sort_unstable();
-    known.dedup();
-    for (setting, values) in &layer.settings {
-        if !setting.is_variable && !known.contains(&setting.name.as_str()) {
-            let mut names: Vec<&str> = transports.iter().map(|transport| transport.name).collect();
-            names.sort_unstable();
-            names.dedup();
-            let message = words::unknown("option", &setting.name, &known);
-            return Err(values[0].1.mistake(format!("{message} (for {})", names.join(", "))));
+    for (setting, values) in layer.settings.iter().filter(|(setting, _)| !setting.is_variable) {
+        let meant = || transports.iter().filter(|transport| setting.is_for(transport));
+        let known: BTreeSet<&str> = meant().flat_map(|t| t.all_options()).map(|o| o.name).collect();
+        if !known.contains(setting.name.as_str()) {
+            let names =
+                Vec::from_iter(BTreeSet::from_iter(meant().map(|transport| transport.name)));
+            return Err(values[0].1.mistake(match setting.backend.filter(|_| names.is_empty()) {
+                Some(backend) => {
+                    format!("{backend}.{} is for {backend}, which no case here uses", setting.name)
+                }
+                None => {
+                    let message = words::unknown("option", &setting.name, &Vec::from_iter(known));
+                    format!("{message} (for {})", names.join(", "))
+                }
+            }));
         }
     }
     Ok(())
+}
+
+/// Refuses a `library` that would go to more than one of these back ends.
+pub fn check_library(layer: &Layer, transports: &[&Descriptor]) -> Result<(), Mistake> {
+    const LIBRARY: &str = "library";
+    let loads = transports.iter().filter(|t| t.options.iter().any(|option| option.name == LIBRARY));
+    let names = Vec::from_iter(BTreeSet::from_iter(loads.map(|transport| transport.name)));
+    let is_bare = |setting: &Setting| {
+        !setting.is_variable && setting.name == LIBRARY && setting.backend.is_none()
+    };
+    match layer.settings.iter().find(|(setting, _)| is_bare(setting) && names.len() > 1) {
+        Some((_, values)) => Err(values[0].1.mistake(format!(
+            "each of {} loads a library; say whose this is, as in ucx.library={}",
+            names.join(", "),
+            values[0].0
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Replaces each case by one for each value. No values leave the cases as they are.
@@ -55,15 +79,7 @@ pub fn cases(layer: &Layer, transport: &Descriptor) -> Result<Vec<Case>, Mistake
     let mut all = Vec::new();
     for &op in layer.op.as_deref().unwrap_or(&[Op::Put]) {
         let mut base = Case::new(transport.name, op, Mode::Latency, 8);
-        let usual = Effort::default();
-        base.effort = Effort {
-            length: layer.length.unwrap_or(usual.length),
-            warmup: layer.warmup,
-            warmup_limit: None,
-            sample_every: layer.sample_every,
-            repeats: layer.repeats.unwrap_or(usual.repeats),
-            timeout: layer.timeout.unwrap_or(usual.timeout),
-        };
+        base.effort = layer.effort.applied_to(Effort::default());
         base.expect = layer.expect.values().cloned().collect();
         base.memory = Pair::parse((transport.default_memory)(op), str::parse)
             .map_err(|message| Origin::CommandLine.mistake(message))?;
@@ -82,7 +98,10 @@ pub fn cases(layer: &Layer, transport: &Descriptor) -> Result<Vec<Case>, Mistake
         });
         vary(cases, layer.threads.as_deref(), |case, threads| case.threads = threads);
         vary(cases, layer.bidirectional.as_deref(), |case, both| case.bidirectional = both);
-        vary(cases, layer.working_set.as_deref(), |case, set| case.working_set = set);
+        vary(cases, layer.working_set.as_deref().or(Some(&[WorkingSet::Auto])), |case, set| {
+            let is_one = set == WorkingSet::Auto && !case.may_stream_within_a_gpu();
+            case.working_set = if is_one { WorkingSet::Buffers(1) } else { set };
+        });
         vary(cases, layer.rate.as_deref(), |case, rate| case.rate = Some(rate));
         vary(cases, layer.offset.as_deref(), |case, offset| case.offset = offset);
         vary(cases, layer.numa.as_deref(), |case, nodes| case.numa = Some(nodes));
@@ -113,10 +132,15 @@ fn setting_values(
             .map(|(value, origin)| spec.read(value).map_err(|m| origin.mistake(m)))
             .collect()
     };
-    transport.all_options().find(|spec| spec.name == setting.name).map(read).transpose()
+    transport
+        .all_options()
+        .find(|spec| spec.name == setting.name && setting.is_for(transport))
+        .map(read)
+        .transpose()
 }
 
-/// Settings come in an order that puts those for both sides before those for one.
+/// Settings come in an order that puts those for all back ends before those for one, and those for
+/// both sides before those for one.
 fn apply(case: &mut Case, setting: &Setting, value: String) {
     let settings = if setting.is_variable { &mut case.env } else { &mut case.options };
     for side in Side::BOTH.into_iter().filter(|&side| setting.side.is_none_or(|only| only == side))

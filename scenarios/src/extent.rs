@@ -23,7 +23,7 @@ impl Extent {
     /// Counts a test, and refuses it if it takes the plan beyond a limit.
     pub fn add(&mut self, layer: &Layer, registry: &[Descriptor]) -> Result<(), String> {
         let count = count(layer, registry);
-        let repeats = layer.repeats.unwrap_or(Effort::default().repeats);
+        let repeats = layer.effort.repeats.unwrap_or(Effort::default().repeats);
         let Self { cases, trials, bytes } = self;
         *cases = cases.saturating_add(count);
         *trials = trials.saturating_add(count.saturating_mul(repeats.into()));

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
-use std::time::Duration;
 
 use bench_core::backend::Descriptor;
 use bench_core::case::{Expectation, Length, Mode, Op, WorkingSet};
@@ -12,6 +11,7 @@ use bench_core::record::Outcome;
 use bench_core::{Side, Sides, units, words};
 use strum::VariantArray;
 
+use crate::effort::EffortKeys;
 use crate::entry::{Entry, Mistake, Origin, Value};
 use crate::{keys, values};
 
@@ -20,7 +20,15 @@ use crate::{keys, values};
 pub struct Setting {
     pub is_variable: bool,
     pub name: String,
+    /// The back end that an option is for; none means all that have it.
+    pub backend: Option<&'static str>,
     pub side: Option<Side>,
+}
+
+impl Setting {
+    pub fn is_for(&self, transport: &Descriptor) -> bool {
+        self.backend.is_none_or(|name| name == transport.name)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -39,11 +47,7 @@ pub struct Layer {
     pub numa: Option<Vec<Pair<u32>>>,
     pub cpus: Option<Vec<Sides<Vec<usize>>>>,
     pub pattern: Option<Vec<Pattern>>,
-    pub length: Option<Length>,
-    pub warmup: Option<Length>,
-    pub sample_every: Option<NonZeroU32>,
-    pub repeats: Option<u32>,
-    pub timeout: Option<Duration>,
+    pub effort: EffortKeys,
     pub settings: BTreeMap<Setting, Vec<(String, Origin)>>,
     pub expect: BTreeMap<&'static str, Expectation>,
     pub origins: BTreeMap<&'static str, Origin>,
@@ -94,29 +98,34 @@ impl Layer {
             "offset" => self.offset = Some(entry.axis(values::bytes)?),
             "numa" => self.numa = Some(entry.axis(values::numa)?),
             "cpus" => self.cpus = Some(join_two_numbers(entry).whole(values::cpus)?),
-            "iterations" | "duration" if self.length.is_some() => {
+            "iterations" | "duration" if self.effort.length.is_some() => {
                 return Err(entry.origin.mistake("give `iterations` or `duration`, not both"));
             }
-            "iterations" => self.length = Some(entry.one(values::iterations)?),
-            "duration" => self.length = Some(Length::Duration(entry.one(values::time)?)),
-            "warmup" => self.warmup = Some(entry.one(values::warmup)?),
+            "iterations" => self.effort.length = Some(entry.one(values::iterations)?),
+            "duration" => self.effort.length = Some(Length::Duration(entry.one(values::time)?)),
+            "warmup" => self.effort.warmup = Some(entry.one(values::warmup)?),
             "sample-every" => {
-                self.sample_every = NonZeroU32::new(entry.one(number(1..=1_000_000))?);
+                self.effort.sample_every = NonZeroU32::new(entry.one(number(1..=1_000_000))?);
             }
-            "repeats" => self.repeats = Some(entry.one(number(values::REPEATS))?),
-            "timeout" => self.timeout = Some(entry.one(values::time)?),
+            "repeats" => self.effort.repeats = Some(entry.one(number(values::REPEATS))?),
+            "timeout" => self.effort.timeout = Some(entry.one(values::time)?),
             keys::EXPECT => self.set_expectations(entry)?,
-            _ => self.set_settings(key, entry)?,
+            _ => self.set_settings(key, entry, registry)?,
         }
         Ok(())
     }
 
     /// `option`, `env`, and their forms for one side: a table, or `NAME=VALUE` texts.
-    fn set_settings(&mut self, key: &str, entry: &Entry) -> Result<(), Mistake> {
+    fn set_settings(
+        &mut self,
+        key: &str,
+        entry: &Entry,
+        registry: &[Descriptor],
+    ) -> Result<(), Mistake> {
         let mut assignments = Vec::new();
         match &entry.value {
             Value::Table(fields) => {
-                for (name, values) in fields {
+                for (name, values) in fields.iter().flat_map(dotted) {
                     for item in values.items()? {
                         assignments.push((name.clone(), item.text()?.to_owned(), &item.origin));
                     }
@@ -131,13 +140,18 @@ impl Layer {
         }
         let is_variable = key.ends_with("env");
         let side = Side::BOTH.into_iter().find(|side| key.starts_with(&side.to_string()));
-        for (mut name, value, origin) in assignments {
-            if is_variable {
-                values::variable(&name, &value).map_err(|message| origin.mistake(message))?;
+        for (name, value, origin) in assignments {
+            let mistake = |message| origin.mistake(message);
+            let value = values::with_placeholders(&name, &value).map_err(mistake)?;
+            let (backend, name) = if is_variable {
+                values::variable(&name, &value).map_err(mistake)?;
+                (None, name)
             } else {
-                name = name.to_lowercase().replace('_', "-");
-            }
-            let values = self.settings.entry(Setting { is_variable, name, side }).or_default();
+                let (backend, name) = Descriptor::split_option(registry, &name).map_err(mistake)?;
+                (backend.map(|backend| backend.name), name.to_lowercase().replace('_', "-"))
+            };
+            let values =
+                self.settings.entry(Setting { is_variable, name, backend, side }).or_default();
             values.push((value, origin.clone()));
         }
         Ok(())
@@ -164,9 +178,13 @@ impl Layer {
     /// This layer with what `top` sets in place of its own.
     pub fn under(&self, top: &Self) -> Self {
         let (mut low, top) = (self.clone(), top.clone());
-        // A setting for both sides overrides the lower layer's for either side.
+        // A setting for both sides overrides the lower layer's for either side, and one for all
+        // back ends overrides the lower layer's for any of them.
         low.settings.retain(|setting, _| {
-            !top.settings.contains_key(&Setting { side: None, ..setting.clone() })
+            let wider = [(None, None), (setting.backend, None), (None, setting.side)];
+            !wider.into_iter().any(|(backend, side)| {
+                top.settings.contains_key(&Setting { backend, side, ..setting.clone() })
+            })
         });
         low.settings.extend(top.settings);
         low.expect.extend(top.expect);
@@ -186,11 +204,7 @@ impl Layer {
             numa: top.numa.or(low.numa),
             cpus: top.cpus.or(low.cpus),
             pattern: top.pattern.or(low.pattern),
-            length: top.length.or(low.length),
-            warmup: top.warmup.or(low.warmup),
-            sample_every: top.sample_every.or(low.sample_every),
-            repeats: top.repeats.or(low.repeats),
-            timeout: top.timeout.or(low.timeout),
+            effort: top.effort.or(low.effort),
             settings: low.settings,
             expect: low.expect,
             origins: low.origins,
@@ -207,6 +221,16 @@ impl Layer {
     /// Whether it says what to measure, and not only how.
     pub fn names_cases(&self) -> bool {
         keys::KEYS.iter().any(|key| key.group == keys::WHAT && self.origins.contains_key(key.name))
+    }
+}
+
+/// TOML reads the key `ucx.library` as a table `ucx` with a key `library`.
+fn dotted((name, entry): &(String, Entry)) -> Vec<(String, &Entry)> {
+    match &entry.value {
+        Value::Table(fields) => {
+            fields.iter().map(|(inner, entry)| (format!("{name}.{inner}"), entry)).collect()
+        }
+        _ => vec![(name.clone(), entry)],
     }
 }
 

@@ -4,6 +4,8 @@
 //! same keys. Later layers override earlier ones, and a test is the product of its axes.
 #![forbid(unsafe_code)]
 
+mod cases;
+mod effort;
 mod entry;
 mod expand;
 mod extent;
@@ -19,6 +21,7 @@ pub use entry::Mistake;
 pub use keys::{KEYS, Key};
 pub use library::built_in;
 pub use plan::{Plan, plan};
+pub use values::{assignment, read_variable};
 
 #[cfg(test)]
 mod tests;

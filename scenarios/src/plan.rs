@@ -1,14 +1,16 @@
 //! From scenarios and flags to the list of cases to run.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry as Place;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
 use bench_core::backend::Descriptor;
 use bench_core::case::{Case, Length};
-use bench_core::words;
+use bench_core::secrets::Labels;
+use bench_core::{Side, words};
 
+use crate::cases::Cases;
+use crate::effort::EffortKeys;
 use crate::entry::{Entry, Mistake, Origin, Value};
 use crate::extent::Extent;
 use crate::file::{self, Scenario, Test};
@@ -24,6 +26,22 @@ const LONGEST_SHARE: Duration = Duration::from_millis(200);
 pub struct Plan {
     pub name: String,
     pub cases: Vec<Case>,
+    /// What the user must be told before the run: the settings that are not in force, and why.
+    pub notes: Vec<String>,
+}
+
+impl Plan {
+    /// Changes each case, and keeps one of those that are then the same. `change` returns its notes.
+    pub fn revise(&mut self, mut change: impl FnMut(&mut Case) -> Vec<String>) {
+        let mut cases = Cases::default();
+        cases.notes = std::mem::take(&mut self.notes);
+        for mut case in std::mem::take(&mut self.cases) {
+            change(&mut case).into_iter().for_each(|note| cases.note(note));
+            let keys = EffortKeys::of(&case.effort);
+            cases.insert(case, keys);
+        }
+        (self.cases, self.notes) = (cases.list, cases.notes);
+    }
 }
 
 /// `scenarios` are files or built-in names; `flags` are keys, each with every value it was given.
@@ -94,16 +112,18 @@ pub(crate) fn combine(
         let transports = expand::transports(&layer, registry);
         // A file's option stays valid when a flag selects other back ends than the file's.
         let own = expand::transports(&test.layer, registry);
+        expand::check_library(&test.layer, &transports)?;
         expand::check_options(&test.layer, &[&own[..], &transports].concat())?;
         used.extend(transports);
     }
     expand::check_options(flags, &used)?;
+    expand::check_library(flags, &used)?;
 
-    let mut cases = Cases::default();
+    let (mut cases, mut labels) = (Cases::default(), Labels::default());
     let mut first_refusal = None;
     let mut any_possible = false;
     for test in tests() {
-        match cases.add(&test.layer.under(flags), &test.origin, registry)? {
+        match add(&mut cases, &mut labels, &test.layer.under(flags), &test.origin, registry)? {
             None => any_possible = true,
             // Flags may narrow a good scenario to where some of its tests cannot follow.
             Some(refusal) if flags.changes_cases() => {
@@ -116,67 +136,94 @@ pub(crate) fn combine(
         return Err(refusal);
     }
     let names: Vec<&str> = scenarios.iter().map(|scenario| scenario.name.as_str()).collect();
-    Ok(Plan { name: names.join(", "), cases: share_budget(cases.list) })
+    unread_variables(&cases.list, registry).into_iter().for_each(|note| cases.note(note));
+    Ok(Plan { name: names.join(", "), cases: share_budget(cases.list), notes: cases.notes })
 }
 
-/// Cases in the order given, each once.
-#[derive(Default)]
-struct Cases {
-    list: Vec<Case>,
-    places: HashMap<String, usize>,
-}
-
-impl Cases {
-    /// Adds a test's cases. If no machine could run any of them, says why.
-    fn add(
-        &mut self,
-        layer: &Layer,
-        origin: &Origin,
-        registry: &[Descriptor],
-    ) -> Result<Option<Mistake>, Mistake> {
-        let (mut any_possible, mut first_refusal) = (false, None);
-        for transport in expand::transports(layer, registry) {
-            for case in expand::cases(layer, transport)? {
-                let refusal = transport.refusal(&case);
-                any_possible |= refusal.is_none();
-                // Nobody asked for the back end that cannot, so it gets no row.
-                if refusal.is_none() || layer.transport.is_some() {
-                    self.insert(case);
-                }
-                first_refusal = first_refusal.or(refusal);
+/// Adds a test's cases. If no machine could run any of them, says why.
+fn add(
+    cases: &mut Cases,
+    labels: &mut Labels,
+    layer: &Layer,
+    origin: &Origin,
+    registry: &[Descriptor],
+) -> Result<Option<Mistake>, Mistake> {
+    let (mut any_possible, mut first_refusal) = (false, None);
+    for transport in expand::transports(layer, registry) {
+        for mut case in expand::cases(layer, transport)? {
+            labels.hide(&mut case);
+            let refusal = transport.refusal(&case);
+            any_possible |= refusal.is_none();
+            // Nobody asked for the back end that cannot, so it gets no row.
+            if refusal.is_none() || layer.transport.is_some() {
+                remove_without_effect(&mut case, transport)
+                    .into_iter()
+                    .for_each(|note| cases.note(note));
+                cases.insert(case, layer.effort);
             }
+            first_refusal = first_refusal.or(refusal);
         }
-        let blame = |refusal: String| {
-            const SUSPECTS: [(&str, &str); 7] = [
-                ("has no", "op"),
-                ("numa", "numa"),
-                ("offset", "offset"),
-                ("working set", "working-set"),
-                ("size", "size"),
-                ("both ways", "bidirectional"),
-                ("memory", "memory"),
-            ];
-            let suspect = SUSPECTS.iter().find(|(word, _)| refusal.contains(word));
-            let origin = suspect.and_then(|(_, key)| layer.origins.get(key)).unwrap_or(origin);
-            origin.mistake(format!("no case of this test can run: {refusal}"))
-        };
-        Ok(first_refusal.filter(|_| !any_possible).map(blame))
     }
+    let blame = |refusal: String| {
+        const SUSPECTS: [(&str, &str); 7] = [
+            ("has no", "op"),
+            ("numa", "numa"),
+            ("offset", "offset"),
+            ("working set", "working-set"),
+            ("size", "size"),
+            ("both ways", "bidirectional"),
+            ("memory", "memory"),
+        ];
+        let suspect = SUSPECTS.iter().find(|(word, _)| refusal.contains(word));
+        let origin = suspect.and_then(|(_, key)| layer.origins.get(key)).unwrap_or(origin);
+        origin.mistake(format!("no case of this test can run: {refusal}"))
+    };
+    Ok(first_refusal.filter(|_| !any_possible).map(blame))
+}
 
-    /// A case that comes twice keeps its first effort, and must meet the expectations of both.
-    fn insert(&mut self, case: Case) {
-        match self.places.entry(case.id()) {
-            Place::Vacant(place) => {
-                place.insert(self.list.len());
-                self.list.push(case);
-            }
-            Place::Occupied(place) => {
-                let expect = &mut self.list[*place.get()].expect;
-                let new: Vec<_> = case.expect.into_iter().filter(|e| !expect.contains(e)).collect();
-                expect.extend(new);
+/// Takes the settings out of a case that have no effect on it, so that its row does not claim them.
+/// Returns a note for each.
+fn remove_without_effect(case: &mut Case, transport: &Descriptor) -> Vec<String> {
+    let mut notes = Vec::new();
+    for (name, why) in (transport.without_effect)(case) {
+        for side in Side::BOTH {
+            if case.options[side].remove(name).or(case.env[side].remove(name)).is_some() {
+                let Case { transport, op, .. } = case;
+                notes.push(format!(
+                    "{name} has no effect on {transport} {op}, so those cases run without it: {why}"
+                ));
             }
         }
     }
+    if case.rate.is_some() && case.effort.sample_every.is_some() {
+        notes.push(
+            "sample-every has no effect on cases with a rate, which time every operation".into(),
+        );
+    }
+    notes
+}
+
+/// A note for each variable of a library that none of the cases which set it loads.
+fn unread_variables(cases: &[Case], registry: &[Descriptor]) -> Vec<String> {
+    let reads = |backend: &Descriptor, name: &str| {
+        backend.variable_prefixes.iter().any(|prefix| name.starts_with(prefix))
+    };
+    let mut is_read = BTreeMap::new();
+    for case in cases {
+        let backend = Descriptor::find(registry, &case.transport).ok();
+        for name in case.env.initiator.keys().chain(case.env.target.keys()) {
+            *is_read.entry(name).or_insert(false) |=
+                backend.is_some_and(|backend| reads(backend, name));
+        }
+    }
+    let note = |(name, is_read): (&String, bool)| {
+        let reader = registry.iter().find(|backend| reads(backend, name)).filter(|_| !is_read)?;
+        Some(format!(
+            "{name} has no effect on these cases, since it is for a back end such as {}",
+            reader.name
+        ))
+    };
+    is_read.into_iter().filter_map(note).collect()
 }
 
 fn share_budget(mut cases: Vec<Case>) -> Vec<Case> {

@@ -16,6 +16,8 @@ const fn backend(name: &'static str, options: &'static [OptionSpec]) -> Descript
         default_memory: |_| "host",
         by_default: true,
         objection: |_| None,
+        without_effect: |_| Vec::new(),
+        variable_prefixes: &[],
         open: |_| unreachable!("planning loads nothing"),
     }
 }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bench_core::backend::MAX_BYTES;
-use bench_core::case::{Length, WorkingSet};
+use bench_core::case::{LOCAL_RANK, Length, WorkingSet};
 pub use bench_core::case::{THREADS, WINDOWS};
 use bench_core::memory::Pair;
 use bench_core::units::{self, format_size};
@@ -59,6 +59,7 @@ pub fn boolean(text: &str) -> Result<bool> {
 
 pub fn working_set(text: &str) -> Result<WorkingSet> {
     let set = match text.strip_suffix(['x', 'X']) {
+        _ if text.eq_ignore_ascii_case("auto") => WorkingSet::Auto,
         Some(count) => WorkingSet::Buffers(units::parse_count(count)?),
         None => WorkingSet::Bytes(bytes(text)?),
     };
@@ -125,12 +126,51 @@ pub fn assignment(text: &str) -> Result<(String, String)> {
     Ok((name.trim().into(), value.into()))
 }
 
-pub fn variable(name: &str, value: &str) -> Result<String> {
+/// `NAME=VALUE`, for a variable that a command takes outside a scenario.
+pub fn read_variable(text: &str) -> Result<(String, String)> {
+    let (name, value) = assignment(text)?;
+    let value = with_placeholders(&name, &value)?;
+    variable(&name, &value).map(|()| (name, value))
+}
+
+pub fn variable(name: &str, value: &str) -> Result<()> {
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         return Err(format!("`{name}` is not a variable's name: use letters, digits and _"));
     }
     if value.contains('\0') {
         return Err(format!("the value of {name} holds a zero byte"));
     }
-    Ok(value.into())
+    // Newer versions of UCX take a list such as intra:1k,inter:8k here, and so also accept 1k,8k.
+    let is_threshold = name.starts_with("UCX_") && name.ends_with("_THRESH");
+    let sizes: Vec<&str> = value.split(',').filter(|part| !part.contains(':')).collect();
+    if let (true, [first, second, ..]) = (is_threshold, &sizes[..]) {
+        return Err(format!(
+            "{name} takes one size; to try several, repeat the flag, as in --env {name}={first} --env \
+             {name}={second}, or in a scenario give an array"
+        ));
+    }
+    Ok(())
+}
+
+/// Spells `{local-rank}` in one way, and refuses any other word in braces that names a rank.
+pub fn with_placeholders(name: &str, value: &str) -> Result<String> {
+    let mut parts = value.split('{');
+    let mut spelt = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let is_word =
+            |word: &str| word.chars().all(|c| c.is_ascii_alphabetic() || "-_ ".contains(c));
+        let (word, rest) =
+            part.split_once('}').filter(|(word, _)| is_word(word)).unwrap_or_default();
+        let letters = word.to_lowercase().replace(['-', '_', ' '], "");
+        if letters == "localrank" {
+            spelt += LOCAL_RANK;
+            spelt += rest;
+        } else if letters.contains("rank") || letters.contains("local") {
+            return Err(format!("{name} has {{{word}}}, but putget fills in only {LOCAL_RANK}"));
+        } else {
+            spelt += "{";
+            spelt += part;
+        }
+    }
+    Ok(spelt)
 }

@@ -18,16 +18,18 @@ fn run(flags: &str) -> Putget {
 
 fn what_is_not_the_library_is_named() {
     let files = ["./missing.so", "./text.so", "./out", "libm.so.6"].join(" --option library=");
-    let run = run(&format!("--transport ucx,verbs,fabric,mercury --option library={files}"));
-    let rows = run.with_file("text.so", "no library\n".repeat(99)).exits(1).rows();
     let reasons = [
         "./missing.so: cannot open shared object file",
         "./text.so: invalid ELF header",
         "./out: cannot read file data",
         "libm.so.6 is not ",
     ];
-    assert_eq!(rows.len(), 16);
-    rows.iter().zip(reasons.iter().cycle()).for_each(|(row, reason)| row.assert("skipped", reason));
+    for transport in ["ucx", "verbs", "fabric", "mercury"] {
+        let run = run(&format!("--transport {transport} --option library={files}"));
+        let rows = run.with_file("text.so", "no library\n".repeat(99)).exits(1).rows();
+        assert_eq!(rows.len(), reasons.len());
+        rows.iter().zip(reasons).for_each(|(row, reason)| row.assert("skipped", reason));
+    }
 }
 
 /// Builds a library of C functions in the run's folder.

@@ -4,7 +4,8 @@
 mod libraries;
 mod phases;
 mod processes;
-mod surroundings;
+mod signals;
+pub mod surroundings;
 
 use crate::support::{Need, Test, stand_in_cuda};
 
@@ -53,10 +54,11 @@ pub fn tests() -> Vec<Test> {
     on_every_stack!(
         phases::either_side_is_killed_or_stopped_in_each_phase,
         processes::workers_die_with_the_supervisor,
-        processes::an_interrupted_run_keeps_its_results,
+        signals::an_interrupted_run_keeps_its_finished_batches,
         surroundings::a_single_core_serves_with_a_warning
     );
-    let modules = [libraries::tests, phases::tests, processes::tests, surroundings::tests];
+    let modules =
+        [libraries::tests, phases::tests, processes::tests, signals::tests, surroundings::tests];
     tests.extend(modules.iter().flat_map(|tests| tests()));
     tests
 }

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Child;
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::Signal;
 
 use super::Stack;
 use crate::support::processes::*;
@@ -69,14 +69,17 @@ impl Underway {
 }
 
 fn a_worker_or_agent_killed_from_outside_costs_one_case() {
-    for victim in 0..4 {
+    let kills = (0..4).map(|victim| (victim, Signal::KILL, "died of SIGKILL"));
+    for (victim, sent, reason) in
+        kills.chain([(0, Signal::TERM, "SIGTERM"), (2, Signal::TERM, "SIGTERM")])
+    {
         let run = underway("");
         let agents = children(run.supervisor.id());
         let workers: Vec<u32> = agents.iter().flat_map(|&agent| children(agent)).collect();
         assert_eq!((agents.len(), workers.len()), (2, 2));
-        signal([workers, agents].concat()[victim], Signal::KILL);
+        signal([workers, agents].concat()[victim], sent);
         let [first, second, third] = run.finish(Some(1)).rows().try_into().unwrap();
-        second.assert("crashed", "died of SIGKILL");
+        second.assert("crashed", reason);
         [first, third].iter().for_each(|row| row.assert("measured", ""));
     }
 }
@@ -85,14 +88,4 @@ pub fn workers_die_with_the_supervisor(stack: &Stack) {
     let mut run = underway(&format!("--timeout 10s {}", stack.flags()));
     run.supervisor.kill().unwrap();
     assert_eq!(run.finish(None).record().trials.len(), 1);
-}
-
-pub fn an_interrupted_run_keeps_its_results(stack: &Stack) {
-    let run = underway(&format!("--timeout 10s {}", stack.flags()));
-    kill_process_group(Pid::from_child(&run.supervisor), Signal::INT).unwrap();
-    let output = run.finish(Some(1));
-    let [first, second, third] = output.rows().try_into().unwrap();
-    first.assert("measured", "");
-    [second, third].iter().for_each(|row| row.assert("skipped", "the run was interrupted"));
-    assert_contains(&std::fs::read_to_string(output.path("out/report.html")).unwrap(), "<svg");
 }

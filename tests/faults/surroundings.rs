@@ -29,7 +29,7 @@ pub fn a_single_core_serves_with_a_warning(stack: &Stack) {
 }
 
 /// The binary goes to the folder, since nobody else may be able to reach it where it was built.
-fn as_a_user(putget: Putget) -> Putget {
+pub fn as_a_user(putget: Putget) -> Putget {
     if !rustix::process::geteuid().is_root() {
         return putget;
     }

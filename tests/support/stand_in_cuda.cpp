@@ -157,7 +157,12 @@ int cuDriverGetVersion(int *version) {
 int cuDeviceGetCount(int *count) { return *count = visible.size(), OK; }
 int cuDeviceGet(int *device, int number) { return *device = visible.at(number), OK; }
 int cuDeviceGetName(char *name, int len, int) { return snprintf(name, len, "Stand-in GPU"), OK; }
-int cuDeviceGetAttribute(int *value, int which, int) { return *value = which == MULTIPROCESSORS ? 2 : 0, OK; }
+int cuDeviceGetAttribute(int *value, int which, int) {
+    // The memory's clock is in kHz, so it copies 64 GB/s at most.
+    enum { MEMORY_CLOCK = 36, BUS_WIDTH = 37, L2_SIZE = 38 };
+    std::map<int, int> known = {{MULTIPROCESSORS, 2}, {MEMORY_CLOCK, 1000000}, {BUS_WIDTH, 512}, {L2_SIZE, 64 << 10}};
+    return *value = known[which], OK;
+}
 int cuDeviceGetPCIBusId(char *id, int len, int device) { return snprintf(id, len, "FFFF:0%d:00.0", device), OK; }
 int cuDeviceGetByPCIBusId(int *device, const char *id) {
     for (int known : visible)

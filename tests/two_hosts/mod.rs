@@ -10,6 +10,7 @@ use bench_core::host;
 use rustix::process::Signal;
 use serde_json::json;
 
+use crate::faults::surroundings::as_a_user;
 use crate::support::processes::{THREE_CASES, children, eventually, is_running, signal};
 use crate::support::{Need, Output, Putget, assert_contains, putget, tests};
 use network::{Host, Network, v4, v6};
@@ -21,6 +22,7 @@ tests![
     the_servers_own_settings_win[TwoCores],
     beyond_loopback_a_server_needs_a_token[Namespaces],
     without_the_token_nobody_runs_anything,
+    without_a_token_a_server_takes_only_its_own_user[Namespaces],
     with_the_token_nobody_loads_code_or_writes_files,
     another_version_or_program_is_named,
     strays_hold_up_nobody,
@@ -124,6 +126,19 @@ fn without_the_token_nobody_runs_anything() {
     assert_contains(&guessing(&Server::on_loopback("")).stderr, "does not have the token");
 }
 
+/// Whoever may make namespaces is root, and so may become another user.
+fn without_a_token_a_server_takes_only_its_own_user() {
+    let server = Server::on_loopback("");
+    let refused = as_a_user(server.client("--transport tcp")).exits(1);
+    assert_contains(&refused.stderr, "token");
+    server.await_log("turned away", 1);
+    assert_eq!(children(server.process.id()), [0; 0]);
+    server.client("--transport tcp").exits(0);
+
+    let server = Server::on_loopback("--token-file token");
+    as_a_user(server.client("--transport tcp --token-file t").with_file("t", "sesame")).exits(0);
+}
+
 fn with_the_token_nobody_loads_code_or_writes_files() {
     let server = Server::on_loopback("--token-file token");
     let elsewhere = tempfile::tempdir().unwrap();
@@ -178,7 +193,7 @@ fn another_version_or_program_is_named() {
 fn strays_hold_up_nobody() {
     let server = Server::on_loopback("");
     let sayings: [&[u8]; 5] =
-        [b"", b"PG\x01", b"GET / HTTP/1.1\r\n\r\n", b"PG\x01\0\0\0\x10\0", b"PG\x01\0\x02\0\0\0[]"];
+        [b"", b"PG\x02", b"GET / HTTP/1.1\r\n\r\n", b"PG\x02\0\0\0\x10\0", b"PG\x02\0\x02\0\0\0[]"];
     let stray = |saying: &&[u8]| {
         let mut socket = TcpStream::connect(server.address).unwrap();
         socket.write_all(saying).unwrap();

@@ -63,7 +63,7 @@ impl Drop for Server {
 pub fn send(socket: &mut TcpStream, message: &Value) {
     let body = message.to_string();
     let length = (body.len() as u32).to_le_bytes();
-    socket.write_all(&[b"PG\x01\0", &length[..], body.as_bytes()].concat()).unwrap();
+    socket.write_all(&[b"PG\x02\0", &length[..], body.as_bytes()].concat()).unwrap();
 }
 
 pub fn receive(socket: &mut TcpStream) -> Value {

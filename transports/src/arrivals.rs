@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicU8, Ordering::Acquire};
 
 use bench_core::backend::Setup;
-use bench_core::layout::Rows;
 use bench_core::link::Posted;
 
 /// How many of the puts or messages that have come the loops know of.
@@ -22,45 +21,34 @@ impl Taken {
     }
 }
 
-/// Counts the announced puts of one direction. They visit the buffers in turn, so the number of
-/// completed tours gives a value that differs from the one that the flag holds.
-pub struct Flags {
-    buffers: usize,
-    left_in_tour: usize,
-    value: u8,
-}
+/// Counts the announced puts of one direction to each row. The count is the value of the flag, so
+/// each put changes its row's flag. The flags start at 0.
+pub struct Flags(Box<[u8]>);
 
 impl Flags {
     pub fn new(setup: &Setup) -> Self {
-        let buffers = Rows::of(setup.case).count;
-        // The flags start at 0.
-        Self { buffers, left_in_tour: buffers, value: 1 }
+        let rows = if setup.case.is_ping_pong() { setup.layout.rows.count } else { 0 };
+        Self(vec![0; rows].into())
     }
 
-    /// The value for the next put.
+    /// Counts a put to this row, and returns the value for its flag.
     #[inline(always)]
-    pub fn value(&self) -> u8 {
-        self.value
+    pub fn next(&mut self, row: usize) -> u8 {
+        self.0[row] = self.0[row].wrapping_add(1);
+        self.0[row]
     }
 
-    #[inline(always)]
-    pub fn advance(&mut self) {
-        self.left_in_tour -= 1;
-        if self.left_in_tour == 0 {
-            (self.left_in_tour, self.value) = (self.buffers, self.value.wrapping_add(1));
-        }
-    }
-
-    /// Whether the next put has come to the buffer whose flag is at this address. If so, counts it.
+    /// Whether the next put to this row has come. If so, counts it.
     ///
     /// # Safety
-    /// `flag` is a byte of live host memory.
+    /// `flag` is the address of the row's flag, a byte of live host memory.
     #[inline(always)]
-    pub unsafe fn take(&mut self, flag: usize) -> bool {
+    pub unsafe fn take(&mut self, row: usize, flag: usize) -> bool {
         // SAFETY: the caller's promise.
-        let arrived = unsafe { AtomicU8::from_ptr(flag as *mut u8) }.load(Acquire) == self.value;
+        let found = unsafe { AtomicU8::from_ptr(flag as *mut u8) }.load(Acquire);
+        let arrived = found == self.0[row].wrapping_add(1);
         if arrived {
-            self.advance();
+            self.0[row] = found;
         }
         arrived
     }

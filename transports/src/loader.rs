@@ -5,7 +5,8 @@ use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::sync::{Mutex, Once, PoisonError};
 
-use bench_core::{Error, Result};
+use bench_core::host::Facts;
+use bench_core::{Error, Result, words};
 use libloading::Library;
 
 unsafe extern "C" {
@@ -42,6 +43,14 @@ pub fn file_of(function: *const c_void) -> Option<String> {
 /// For a library that lacks a function. `wanted` names the oldest that has them all.
 pub fn unfit(name: &str, wanted: &str, error: &libloading::Error) -> Error {
     Error::unsupported(format!("{name} is not the {wanted} or later: {}", cause(error)))
+}
+
+/// Each variable with the known one that it is probably a misspelling of, or else an empty text.
+pub fn with_suggestions(unused: impl Iterator<Item = String>, known: &[String]) -> Facts {
+    // All these names share a prefix, so only a close likeness means anything.
+    let meant =
+        |name: &str| words::nearest(name, known, 0.88).filter(|known| *known != name).cloned();
+    unused.map(|name| (name.clone(), meant(&name).unwrap_or_default())).collect()
 }
 
 /// Gives variables that a library reads as it loads a value, unless the user has.

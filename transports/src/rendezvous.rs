@@ -5,8 +5,9 @@
 
 use std::collections::VecDeque;
 
-use bench_core::backend::{OptionSpec, Setup, Values};
+use bench_core::backend::{OptionSpec, Setup, Values, WithoutEffect};
 use bench_core::host::Facts;
+use bench_core::layout::RowOrder;
 use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
 use bench_core::{Connection, Peer, Result};
 
@@ -16,6 +17,14 @@ pub const OPTION: OptionSpec = OptionSpec {
     values: Values::OneOf(&["auto", "pull", "push"]),
     per_side: false,
 };
+
+/// The option, unless the case's messages go by rendezvous.
+pub fn without_effect(is_rendezvous: bool) -> Vec<WithoutEffect> {
+    Vec::from_iter(
+        (!is_rendezvous)
+            .then_some((OPTION.name, "it applies only to messages that go by rendezvous")),
+    )
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scheme {
@@ -229,8 +238,8 @@ impl<L: Link> Link for Rendezvous<L> {
         Ok(format!("{}, putget's rendezvous ({scheme})", self.link.path(peer)?))
     }
 
-    fn enter(&mut self) -> Result<()> {
-        self.link.enter()
+    fn enter(&mut self, order: RowOrder, count: u64) -> Result<()> {
+        self.link.enter(order, count)
     }
 
     fn leave(&mut self) -> Result<()> {

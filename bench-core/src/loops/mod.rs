@@ -4,6 +4,7 @@ mod allocations;
 mod lane;
 mod ledger;
 mod meter;
+mod ring;
 mod watch;
 
 use std::time::Duration;
@@ -14,6 +15,7 @@ use crate::backend::Setup;
 use crate::clock::Ticks;
 use crate::histogram::Histogram;
 use crate::host::Facts;
+use crate::layout::RowOrder;
 use crate::link::{Completion, Link};
 use crate::{Peer, Result};
 pub(crate) use watch::Watch;
@@ -22,10 +24,11 @@ pub(crate) use watch::Watch;
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Batch {
     pub count: u64,
+    pub order: RowOrder,
     pub sample_every: u64,
     /// The scheduled gap between iterations, in an open loop.
     pub period_ns: Option<f64>,
-    /// Whether it counts. The first that does empties the histogram.
+    /// Whether it counts.
     pub timed: bool,
 }
 
@@ -61,9 +64,14 @@ pub(crate) trait Drive: Send {
 }
 
 /// Times the loop over a link that needs no other side, to measure the harness's own cost.
-pub fn time_alone(connection: &mut Connection, count: u64, sample_every: u64) -> Result<Duration> {
+pub fn time_alone(
+    connection: &mut Connection,
+    order: RowOrder,
+    count: u64,
+    sample_every: u64,
+) -> Result<Duration> {
     let mut watch = Watch::alone();
-    let batch = Batch { count, sample_every, period_ns: None, timed: true };
+    let batch = Batch { count, order, sample_every, period_ns: None, timed: true };
     let lap = connection.0.run(&batch, &mut watch)?;
     Ok(Duration::from_nanos(watch.clock.nanoseconds(lap.start, lap.end)))
 }

@@ -19,13 +19,16 @@ use super::{Channel, child};
 use crate::backend::Descriptor;
 use crate::host::{self, Host};
 use crate::remote::Terms;
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, signals};
 
 /// Each look at a worker may take its core for a moment, so they are rare.
 const LONGEST_TICK: Duration = Duration::from_secs(1);
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
 /// A client that does nothing for this long beyond its `timeout` makes room for the next.
 const IDLE_LIMIT: Duration = Duration::from_secs(20);
+/// A signal to all of a job's processes interrupts the run within this time. One that does not was
+/// meant for a single process, which is then ended.
+const SIGNAL_GRACE: Duration = Duration::from_secs(2);
 
 /// The parent's first message.
 #[derive(Serialize, Deserialize)]
@@ -54,6 +57,10 @@ struct Agent {
     client: Option<Client>,
     workers: BTreeMap<Seat, Keeper>,
     timeout: Duration,
+    is_interrupted: bool,
+    /// When it next looks for blocked signals, and whether the last look found one.
+    next_signal_check: Instant,
+    has_seen_signal: bool,
 }
 
 struct Client {
@@ -67,6 +74,9 @@ pub fn main(registry: &'static [Descriptor]) -> Result<()> {
     let result = Agent::new(registry).and_then(|mut agent| {
         let Err(error) = agent.serve();
         agent.workers.clear();
+        if error.kind() == io::ErrorKind::Interrupted {
+            signals::unblock();
+        }
         match agent.parent {
             Some(mut parent) if !is_hang_up(&error) => {
                 parent.send(&ToParent::Broke(error.to_string()))
@@ -97,11 +107,23 @@ impl Agent {
             }
         };
         let (workers, timeout) = (BTreeMap::new(), 4 * LONGEST_TICK);
-        Ok(Self { registry, supervisor, parent, client, workers, timeout })
+        Ok(Self {
+            registry,
+            supervisor,
+            parent,
+            client,
+            workers,
+            timeout,
+            is_interrupted: false,
+            next_signal_check: Instant::now() + LONGEST_TICK,
+            has_seen_signal: false,
+        })
     }
 
     fn serve(&mut self) -> io::Result<std::convert::Infallible> {
-        let hello = Hello { host: Host::this(), machine: host::boot_id() };
+        let terms = self.client.as_ref().map(|client| client.terms.without_secrets());
+        let mut hello = Hello { host: Host::this(), machine: host::boot_id(), terms };
+        hello.terms.iter().for_each(|terms| terms.describe(&mut hello.host));
         self.supervisor.send(&FromAgent::Hello(hello))?;
         loop {
             let mut active = false;
@@ -109,9 +131,8 @@ impl Agent {
                 active = true;
                 self.obey(message)?;
             }
-            while let Some(note) = self.parent.as_mut().map_or(Ok(None), Channel::try_receive)? {
-                self.supervisor.send(&FromAgent::Note(note))?;
-            }
+            self.hear_parent()?;
+            self.check_signals()?;
             for (&seat, worker) in &mut self.workers {
                 for news in worker.news() {
                     active = true;
@@ -126,6 +147,40 @@ impl Agent {
             sources.extend(self.workers.values().flat_map(Keeper::sources));
             wait_readable(&sources, (self.timeout / 4).clamp(SHORTEST_TICK, LONGEST_TICK))?;
         }
+    }
+
+    fn hear_parent(&mut self) -> io::Result<()> {
+        while let Some(parent) = &mut self.parent {
+            match parent.try_receive() {
+                Ok(Some(note)) => self.supervisor.send(&FromAgent::Note(note))?,
+                Ok(None) => break,
+                // The rank has had the signal too, and waits for its agent to finish the trial.
+                Err(_) if self.is_interrupted && self.client.is_none() => self.parent = None,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends a worker, or this agent, that has had a signal which did not interrupt the run.
+    fn check_signals(&mut self) -> io::Result<()> {
+        if self.is_interrupted || Instant::now() < self.next_signal_check {
+            return Ok(());
+        }
+        let is_signalled = signals::pending(std::process::id()).is_some();
+        if std::mem::take(&mut self.has_seen_signal) {
+            if is_signalled {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
+            self.workers.values_mut().for_each(Keeper::deliver_pending_signal);
+        } else {
+            let mut workers = self.workers.values();
+            self.has_seen_signal =
+                is_signalled || workers.any(|worker| worker.pending_signal().is_some());
+        }
+        let pause = if self.has_seen_signal { SIGNAL_GRACE } else { LONGEST_TICK };
+        self.next_signal_check = Instant::now() + pause;
+        Ok(())
     }
 
     fn obey(&mut self, message: ToAgent) -> io::Result<()> {
@@ -148,6 +203,15 @@ impl Agent {
                 self.supervisor.send(&FromAgent::Worker(seat, News::Stopping))?;
                 let remains = self.workers.remove(&seat).map(Keeper::stop).unwrap_or_default();
                 self.supervisor.send(&FromAgent::Worker(seat, News::Stopped(remains)))
+            }
+            ToAgent::Interrupt => {
+                self.is_interrupted = true;
+                for (&seat, worker) in &self.workers {
+                    if !worker.interrupt(seat.side) {
+                        self.supervisor.send(&FromAgent::Worker(seat, News::NothingMeasured))?;
+                    }
+                }
+                Ok(())
             }
             ToAgent::Retire => {
                 Keeper::retire(std::mem::take(&mut self.workers).into_values().collect());

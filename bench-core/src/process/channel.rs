@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 const MAGIC: [u8; 2] = *b"PG";
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 const HEADER: usize = 8;
 /// The largest real message, a histogram with every bucket used, is a fortieth of this.
 const MAX_BODY: usize = 16 << 20;
@@ -173,7 +173,7 @@ mod tests {
 
     #[test]
     fn a_message_is_whole_or_not_there() {
-        let frame = b"PG\x01\0\x04\0\0\0\"hi\"";
+        let frame = b"PG\x02\0\x04\0\0\0\"hi\"";
         assert_eq!(read(frame).unwrap().as_deref(), Some("hi"));
         assert!((0..frame.len()).all(|cut| read(&frame[..cut]).unwrap().is_none()));
     }
@@ -183,7 +183,7 @@ mod tests {
         let fault = |bytes| read(bytes).unwrap_err().to_string();
         assert!(fault(b"GET / HTTP").contains("not putget"));
         assert!(fault(b"PG\x07\0\0\0\0\0").contains("version 7"));
-        assert!(fault(b"PG\x01\0\xff\xff\xff\xff").contains("too long"));
+        assert!(fault(b"PG\x02\0\xff\xff\xff\xff").contains("too long"));
     }
 
     proptest! {

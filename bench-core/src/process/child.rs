@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 
 use super::{AGENT, Channel, Duty};
-use crate::host;
+use crate::{host, signals};
 
 /// A killed process that holds GPU memory can take seconds to go. One stuck in a driver never does.
 const KILL_WAIT: Duration = Duration::from_secs(10);
@@ -30,11 +30,14 @@ impl Child {
         let mut command = Command::new(binary.unwrap_or("/proc/self/exe".into()));
         command.arg0("putget").arg(role).stdin(OwnedFd::from(theirs));
         configure(&mut command);
-        Ok(Self { process: command.spawn()?, channel: Channel::new(ours) })
+        Ok(Self {
+            process: signals::while_blocked(|| command.spawn())?,
+            channel: Channel::new(ours),
+        })
     }
 
     pub fn agent(duty: &Duty, stdout: Stdio) -> io::Result<Self> {
-        // In a group of its own an agent outlives Ctrl-C, and can clean up after its workers.
+        // In a group of its own, an agent can clean up after a launcher has killed its parent's group.
         let mut agent = Self::spawn(AGENT, |command| _ = command.process_group(0).stdout(stdout))?;
         agent.channel.send(duty).map(|()| agent)
     }
@@ -109,13 +112,15 @@ pub fn allow_many_files() {
 
 /// How a process ended, to follow its name in a sentence.
 pub fn describe(status: ExitStatus) -> String {
-    const NAMES: [(Signal, &str); 7] = [
+    const NAMES: [(Signal, &str); 9] = [
         (Signal::SEGV, "SIGSEGV (a bad memory access)"),
         (Signal::BUS, "SIGBUS (memory that could not be provided)"),
         (Signal::ABORT, "SIGABRT"),
         (Signal::ILL, "SIGILL"),
         (Signal::FPE, "SIGFPE"),
         (Signal::TERM, "SIGTERM"),
+        (Signal::INT, "SIGINT"),
+        (Signal::HUP, "SIGHUP"),
         (Signal::KILL, "SIGKILL (from a person, or from the kernel for lack of memory)"),
     ];
     let Some(number) = status.signal() else {

@@ -2,6 +2,7 @@
 
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
@@ -12,8 +13,8 @@ use super::child::{self, Child};
 use super::log::Log;
 use super::messages::{Launch, News, Remains, Report};
 use super::segments::Segments;
-use super::{Pulse, WORKER};
-use crate::Sides;
+use super::{Phase, Pulse, WORKER};
+use crate::{Side, Sides, secrets, signals};
 
 /// How long idle workers get to unload their libraries.
 pub const EXIT_WAIT: Duration = Duration::from_secs(5);
@@ -26,6 +27,8 @@ pub struct Keeper {
     beats_seen: u64,
     segments: Segments,
     death: Option<ExitStatus>,
+    /// The blocked signal for which it was killed.
+    signal: Option<i32>,
 }
 
 impl Keeper {
@@ -40,8 +43,12 @@ impl Keeper {
                 command.env(SEARCH_PATH, search_path);
             }
         })?;
-        let (output, log) = (Some(output), Log::default());
-        let mut keeper = Self { child, output, log, pulse, beats_seen: 0, segments, death: None };
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        let inherited = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+        let (output, log) =
+            (Some(output), Log::without(secrets::texts(inherited.chain(launch.env.clone()))));
+        let mut keeper =
+            Self { child, output, log, pulse, beats_seen: 0, segments, death: None, signal: None };
         keeper.tell(launch);
         Ok(keeper)
     }
@@ -101,8 +108,28 @@ impl Keeper {
         news
     }
 
+    /// Asks for the timed loop to end. Returns whether one has begun on this side.
+    pub fn interrupt(&self, side: Side) -> bool {
+        self.pulse.interrupt();
+        matches!(self.pulse.phase(side), Phase::Measuring | Phase::Closing)
+    }
+
+    pub fn pending_signal(&self) -> Option<i32> {
+        self.death.is_none().then(|| signals::pending(self.child.id())).flatten()
+    }
+
+    /// Ends it as a signal that it has blocked would have.
+    pub fn deliver_pending_signal(&mut self) {
+        if let Some(signal) = self.pending_signal() {
+            self.signal = Some(signal);
+            self.kill();
+        }
+    }
+
     pub fn stop(mut self) -> Remains {
-        let death = self.child.wait(Duration::ZERO).map(child::describe);
+        let status =
+            self.signal.map(ExitStatus::from_raw).or_else(|| self.child.wait(Duration::ZERO));
+        let death = status.map(child::describe);
         let was_suspended = death.is_none() && self.child.is_suspended();
         self.kill();
         self.read_output();

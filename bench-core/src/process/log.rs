@@ -11,21 +11,35 @@ pub struct Log {
     lines: VecDeque<String>,
     first_error: Option<String>,
     unfinished: Vec<u8>,
+    /// A library may print its environment, so these texts are taken out of every line.
+    secrets: Vec<String>,
 }
 
 impl Log {
+    pub fn without(secrets: Vec<String>) -> Self {
+        Self { secrets, ..Self::default() }
+    }
+
     pub fn add(&mut self, bytes: &[u8]) {
+        // A secret that starts within the part of a line that is kept must be seen whole.
+        let longest = LONGEST_LINE + self.secrets.iter().map(String::len).max().unwrap_or(0);
         for &byte in bytes {
             if byte == b'\n' {
                 self.end_line();
-            } else if self.unfinished.len() < LONGEST_LINE {
+            } else if self.unfinished.len() < longest {
                 self.unfinished.push(byte);
             }
         }
     }
 
     fn end_line(&mut self) {
-        let line = String::from_utf8_lossy(&self.unfinished).trim_end().to_owned();
+        let mut line = String::from_utf8_lossy(&self.unfinished).into_owned();
+        for secret in &self.secrets {
+            // The stars are as long as the secret, so that nothing moves ahead of the cut below.
+            line = line.replace(secret, &"*".repeat(secret.len()));
+        }
+        let end = (0..=LONGEST_LINE).rfind(|&end| line.is_char_boundary(end)).unwrap_or(0);
+        let line = line[..end].trim_end().to_owned();
         self.unfinished.clear();
         // Tables, which putget has UCX print for the path, would push out everything else.
         let text = without_prefixes(&line);
@@ -89,6 +103,13 @@ mod tests {
         assert_eq!(lines[MOST_LINES - 1..], ["frame 999".into(), "x".repeat(LONGEST_LINE)]);
         assert_eq!(explanation(&lines).unwrap(), "mm.c:9 UCX ERROR no route");
         assert!(log.take().is_empty());
+    }
+
+    #[test]
+    fn no_part_of_a_secret_is_kept() {
+        let mut log = Log::without(vec!["sesame".into()]);
+        log.add(format!("KEY=sesame\n{}sesame", "x".repeat(LONGEST_LINE - 3)).as_bytes());
+        assert_eq!(log.take(), ["KEY=******".into(), "x".repeat(LONGEST_LINE - 3) + "***"]);
     }
 
     #[test]

@@ -10,6 +10,7 @@ use crate::case::{Case, Settings};
 use crate::histogram::Encoded;
 use crate::host::{Facts, Host};
 use crate::record::{Interval, Measurement};
+use crate::remote::Terms;
 use crate::{Result, Side, Sides};
 
 /// Which of an agent's workers. A rank has several when it is in several pairs at once.
@@ -27,6 +28,8 @@ pub enum ToAgent {
     Go(Seat),
     /// Kill the worker, if there is one.
     Stop(Seat),
+    /// The run has been interrupted: timed loops are to end after their current batch.
+    Interrupt,
     /// Let all workers end, which are idle and well.
     Retire,
     /// For the program that admitted the supervisor.
@@ -46,6 +49,8 @@ pub struct Hello {
     pub host: Host,
     /// Agents with the same share cores and GPUs.
     pub machine: String,
+    /// What a server sets for its own side, with the values of secrets hidden.
+    pub terms: Option<Terms>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,6 +61,8 @@ pub enum News {
         report: Report,
         log: Vec<String>,
     },
+    /// The answer to `Interrupt` for a worker whose timed loop has not begun.
+    NothingMeasured,
     /// The worker has ended by itself.
     Died,
     /// The first answer to `Stop`. It tells a worker that is slow to die from a link that is cut.
@@ -73,7 +80,8 @@ pub struct Launch {
 
 impl Launch {
     pub fn of(case: &Case, side: Side) -> Self {
-        let (options, env) = (case.options[side].clone(), case.env[side].clone());
+        let (options, mut env) = (case.options[side].clone(), case.env[side].clone());
+        env.extend(case.unlisted_env[side].clone());
         Self { transport: case.transport.clone(), options, env }
     }
 }
@@ -90,6 +98,8 @@ pub enum Question {
     About,
     /// The same, with all else that the library tells.
     Library,
+    /// Load the library and name the variables that it does not use.
+    UnusedVariables,
     /// Load nothing, and describe the machine.
     Machine,
 }
@@ -139,9 +149,10 @@ pub enum Report {
     Listening(u16),
     /// The libraries are set up. The agent answers with `()` when it has noted their segments.
     Connected,
-    /// The warm-up is over. The agent answers with `()` when the other pairs are ready too.
+    /// The warm-up or the timed loop is over. The agent answers with `()` when the other pairs
+    /// have come as far.
     Ready,
-    /// The time from that answer to the end of the last timed batch.
+    /// The time from the first such answer to the end of the last timed batch.
     Spanned(Duration),
     Observed(Observation),
     Found(Result<Facts>),

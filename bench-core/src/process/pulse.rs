@@ -37,8 +37,8 @@ pub enum Phase {
     Closing,
 }
 
-/// The counter, then a phase for each side.
-type Words = [AtomicU64; 3];
+/// The counter, a phase for each side, and whether the run has been interrupted.
+type Words = [AtomicU64; 4];
 
 pub struct Pulse {
     file: File,
@@ -83,6 +83,15 @@ impl Pulse {
         self.words()[1 + side as usize].store(phase as u64, Relaxed);
         self.beat();
         super::planted::reach(phase);
+    }
+
+    /// Asks the worker to end its timed loop after the current batch.
+    pub fn interrupt(&self) {
+        self.words()[3].store(1, Relaxed);
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.words()[3].load(Relaxed) != 0
     }
 
     pub fn phase(&self, side: Side) -> Phase {

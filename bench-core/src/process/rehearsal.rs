@@ -22,7 +22,11 @@ pub fn rehearse(bytes: &[u8], registry: &[Descriptor]) -> std::io::Result<usize>
             && Terms::default().impose(registry, seat.side, &mut launch, &mut order).is_ok()
         {
             if let Order::Trial { case, .. } = order {
-                assert!(Rows::of(&case).extent() as u64 >= case.size, "{}", case.id());
+                assert!(
+                    Rows::of(&case, case.buffers() as usize).extent() as u64 >= case.size,
+                    "{}",
+                    case.id()
+                );
             }
             obeyed += 1;
         }

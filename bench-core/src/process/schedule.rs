@@ -58,6 +58,9 @@ pub fn run_plan(
         observe(Event::Settled(if given_up[index] { case.effort.repeats - repeat } else { 1 }));
         journal.append(Record::Trial(Box::new(trial)))?;
     }
+    if supervisor.is_interrupted() {
+        journal.append(Record::Interrupted)?;
+    }
     Ok(())
 }
 

@@ -5,12 +5,9 @@ use std::collections::HashMap;
 use super::agents::Agents;
 use super::messages::{Manner, Seat, Share};
 use super::turn::End;
-use crate::case::{Case, Settings};
+use crate::case::{Case, LOCAL_RANK, Settings};
 use crate::cluster::Rank;
 use crate::{Side, Sides};
-
-/// In an option or a variable, it stands for a rank's number among those on its machine.
-const LOCAL_RANK: &str = "{local-rank}";
 
 /// By rank.
 pub struct Places(Vec<Place>);
@@ -34,7 +31,7 @@ impl Places {
         Self(agents.ranks().map(place).collect())
     }
 
-    pub fn fill_in(&self, rank: Rank, settings: [&mut Settings; 2]) {
+    pub fn fill_in<const N: usize>(&self, rank: Rank, settings: [&mut Settings; N]) {
         let values = settings.into_iter().flat_map(Settings::values_mut);
         for value in values.filter(|value| value.contains(LOCAL_RANK)) {
             *value = value.replace(LOCAL_RANK, &self.0[rank as usize].local_rank.to_string());
@@ -45,7 +42,10 @@ impl Places {
     pub fn case_of(&self, case: &Case, pair: Sides<Rank>) -> Case {
         let mut own = Case { pattern: None, expect: Vec::new(), ..case.clone() };
         for side in Side::BOTH {
-            self.fill_in(pair[side], [&mut own.options[side], &mut own.env[side]]);
+            self.fill_in(
+                pair[side],
+                [&mut own.options[side], &mut own.env[side], &mut own.unlisted_env[side]],
+            );
         }
         own
     }

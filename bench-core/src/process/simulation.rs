@@ -47,7 +47,11 @@ fn cluster(ranks: u32, temper: fn(Rank) -> Temper) -> Cluster {
     let (messages, measurement, host) = (Arc::<AtomicU64>::default(), measurement(), Host::this());
     for rank in 0..ranks {
         let (call, messages) = (call.clone().from(rank), messages.clone());
-        let hello = Hello { host: host.clone(), machine: (rank / RANKS_PER_MACHINE).to_string() };
+        let hello = Hello {
+            host: host.clone(),
+            machine: (rank / RANKS_PER_MACHINE).to_string(),
+            terms: None,
+        };
         let measurement = measurement.clone();
         thread::spawn(move || {
             let mut channel = call.make(&AtomicBool::new(false)).unwrap().channel;
@@ -81,6 +85,7 @@ fn play(
     messages: &AtomicU64,
 ) -> io::Result<()> {
     let said = |report| News::Report { report, log: Vec::new() };
+    let mut measuring = std::collections::HashSet::new();
     loop {
         let (seat, news) = match channel.receive()? {
             ToAgent::Order { .. } if temper == Temper::Dies => return Ok(()),
@@ -96,10 +101,14 @@ fn play(
                 };
                 (seat, [News::Progress].into_iter().chain(reports.into_iter().map(said)).collect())
             }
-            ToAgent::Go(seat) => {
+            ToAgent::Go(seat) if measuring.insert(seat) => {
                 let span = Report::Spanned(Duration::from_millis(2));
+                (seat, vec![News::Progress, said(span), said(Report::Ready)])
+            }
+            ToAgent::Go(seat) => {
+                measuring.remove(&seat);
                 let result = Report::Finished(seat.side, Ok(Some(measurement.clone().into())));
-                (seat, vec![News::Progress, said(span), said(result)])
+                (seat, vec![said(result)])
             }
             ToAgent::Stop(seat) => (seat, vec![News::Stopping, News::Stopped(Default::default())]),
             _ => {

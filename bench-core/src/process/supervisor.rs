@@ -2,9 +2,10 @@
 //!
 //! A local run and one with a server have two ranks: the initiator is rank 0 and the target rank 1.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,7 +18,7 @@ use crate::case::{Case, Effort, Settings};
 use crate::cluster::Rank;
 use crate::host::{Facts, Host};
 use crate::record::{Outcome, Trial};
-use crate::remote::{Call, CallError};
+use crate::remote::{Call, CallError, Terms};
 use crate::{Context, Error, Result, Side, Sides};
 
 pub struct Supervisor {
@@ -83,6 +84,17 @@ impl Supervisor {
         !self.agents.is_child(Side::Target as Rank)
     }
 
+    /// Whether any two ranks are on the same machine, and so may use the same GPU.
+    pub fn shares_a_machine(&self) -> bool {
+        let mut machines = HashSet::new();
+        !self.agents.ranks().all(|rank| machines.insert(&self.agents.hello(rank).machine))
+    }
+
+    /// What the target sets for itself, if it is a server.
+    pub fn server_terms(&self) -> Option<&Terms> {
+        self.agents.hello(Side::Target as Rank).terms.as_ref()
+    }
+
     pub fn is_interrupted(&self) -> bool {
         self.agents.is_interrupted()
     }
@@ -107,34 +119,55 @@ impl Supervisor {
     pub fn probe(&mut self, transport: &str, options: Settings) -> Result<String> {
         let launch = Launch { transport: transport.into(), options, env: Settings::new() };
         let launch = Sides::from_fn(|_| launch.clone());
-        let mut facts = self.ask(Side::Initiator, launch, Question::About)?;
+        let mut facts =
+            self.ask(Side::Initiator, launch, Question::About, Effort::default().timeout)?;
         Ok(facts.remove(ABOUT).unwrap_or_default())
     }
 
     /// What the library that `side` would use for this case tells of itself.
     pub fn inspect(&mut self, side: Side, case: &Case) -> Result<Facts> {
-        self.ask(side, Sides::from_fn(|side| Launch::of(case, side)), Question::Library)
+        self.ask(
+            side,
+            Sides::from_fn(|side| Launch::of(case, side)),
+            Question::Library,
+            Effort::default().timeout,
+        )
     }
 
     /// Describes a side's machine, as a worker with this environment sees it.
     pub fn survey(&mut self, side: Side, env: &Sides<Settings>) -> Result<Facts> {
         let launch = Sides::from_fn(|side| Launch { env: env[side].clone(), ..Launch::default() });
-        self.ask(side, launch, Question::Machine)
+        self.ask(side, launch, Question::Machine, Effort::default().timeout)
     }
 
-    fn ask(&mut self, side: Side, launch: Sides<Launch>, question: Question) -> Result<Facts> {
+    /// The variables that the library on one side of this case does not use, each with the name that
+    /// was probably meant.
+    pub fn unused_variables(&mut self, side: Side, case: &Case) -> Result<Facts> {
+        // UCX names them only once in a process.
+        self.retire_workers();
+        let launch = Sides::from_fn(|side| Launch::of(case, side));
+        self.ask(side, launch, Question::UnusedVariables, case.effort.timeout)
+    }
+
+    fn ask(
+        &mut self,
+        side: Side,
+        launch: Sides<Launch>,
+        question: Question,
+        timeout: Duration,
+    ) -> Result<Facts> {
         let mut own = launch[side].clone();
         self.prepare(launch)?;
         self.require(side)?;
         seating::Places::of(&self.agents).fill_in(side as Rank, [&mut own.options, &mut own.env]);
-        let mut tasks = [Task::ask(&mut self.agents, end(side), own, question)];
+        let mut tasks = [Task::ask(&mut self.agents, end(side), own, question, timeout)];
         turn::conduct(&mut self.agents, &mut tasks, &mut drop);
         let [Task { mut evidence, .. }] = tasks;
         let found = evidence.found.take();
-        found.unwrap_or_else(|| Err(Error::failed(evidence.explain(Effort::default().timeout).1)))
+        found.unwrap_or_else(|| Err(Error::failed(evidence.explain(timeout).1)))
     }
 
-    /// Runs one repeat of a case. `None` means that the run was interrupted.
+    /// Runs one repeat of a case. `None` means that the run was interrupted before it had figures.
     pub fn trial(&mut self, case: &Case, repeat: u32) -> Result<Option<Trial>> {
         self.run(case, repeat, None)
     }
@@ -173,7 +206,7 @@ impl Supervisor {
         let mut tasks = [Task::trial(&mut self.agents, ends, own, crate::random()?, manners)];
         turn::conduct(&mut self.agents, &mut tasks, observe.unwrap_or(&mut drop));
         let [Task { evidence, .. }] = tasks;
-        let cut_short = self.is_interrupted() && !evidence.is_clean();
+        let cut_short = self.is_interrupted() && !evidence.is_conclusive();
         Ok((!cut_short).then(|| evidence.into_trial(case, repeat)))
     }
 

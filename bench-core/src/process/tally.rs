@@ -25,9 +25,15 @@ pub struct Tally {
     gaps: BTreeMap<(Outcome, String), Vec<(Rank, Rank)>>,
     /// That of the first pair with the worst outcome.
     log: Option<(Outcome, Sides<Vec<String>>)>,
+    is_cut_short: bool,
 }
 
 impl Tally {
+    /// Notes that an interruption has kept a pair from running to its end.
+    pub fn cut_short(&mut self) {
+        self.is_cut_short = true;
+    }
+
     pub fn add_gap(&mut self, pair: Sides<Rank>, outcome: Outcome, reason: String) {
         self.gaps.entry((outcome, reason)).or_default().push((pair.initiator, pair.target));
     }
@@ -54,6 +60,7 @@ impl Tally {
         let [p50_ns, p99_ns] = [50.0, 99.0].map(|percent| histogram.percentile(percent));
         self.pairs.push(PairFigures { ranks, operations, elapsed_ns, p50_ns, p99_ns });
 
+        self.is_cut_short |= pair.is_cut_short;
         if self.paths.len() < MOST_PATHS {
             self.paths.insert(pair.path.clone());
         }
@@ -93,7 +100,10 @@ impl Tally {
             (None, worst) => (Outcome::Skipped, worst.map(|(_, reason)| reason), None),
             (Some(mut merged), skips) => {
                 // What disturbed a minority of the pairs would be in every large run.
-                let common = |(_, pairs): &(Warning, usize)| 2 * pairs >= traffic.pairs.len();
+                // A shared GPU is no disturbance: it slows the same pairs in every run.
+                let common = |(warning, pairs): &(Warning, usize)| {
+                    2 * pairs >= traffic.pairs.len() || warning.kind == WarningKind::SharedGpu
+                };
                 let warnings = self.warnings.into_values().filter(common).map(|(w, _)| w);
                 let missing = skips.map(|(_, reason)| Warning {
                     kind: WarningKind::PairsMissing,
@@ -101,6 +111,7 @@ impl Tally {
                 });
                 merged.warnings = warnings.chain(missing).collect();
                 merged.path = Vec::from_iter(self.paths).join(" | ");
+                merged.is_cut_short = self.is_cut_short;
                 merged.histogram = Some(all.encode());
                 (Outcome::Measured, None, Some(merged))
             }

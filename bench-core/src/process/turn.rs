@@ -12,9 +12,15 @@ use super::messages::{
     ToAgent,
 };
 use super::verdict::Evidence;
-use crate::case::{Case, Effort};
+use crate::case::Case;
 use crate::cluster::Rank;
 use crate::{Error, Side, Sides};
+
+/// After an interruption, a trial gets this long to finish its batch and verify it. Slurm kills a job
+/// 30 s after it has signalled it.
+const FINISH_WAIT: Duration = Duration::from_secs(15);
+/// Within that time, it is given up after this long without progress.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// One worker of the run.
 pub type End = (Rank, Seat);
@@ -24,6 +30,7 @@ pub struct Task {
     pub evidence: Evidence,
     /// The initiator's order, until the target has said where it listens.
     held_back: Option<(Box<Case>, u64, Manner)>,
+    is_question: bool,
     timeout: Duration,
     stage: Stage,
     deadline: Instant,
@@ -42,13 +49,27 @@ enum Stage {
 impl Task {
     fn new(ends: Sides<Option<End>>, timeout: Duration) -> Self {
         let (evidence, deadline) = (Evidence::default(), Instant::now() + timeout);
-        Self { ends, evidence, held_back: None, timeout, stage: Stage::Running, deadline }
+        Self {
+            ends,
+            evidence,
+            held_back: None,
+            is_question: false,
+            timeout,
+            stage: Stage::Running,
+            deadline,
+        }
     }
 
-    pub fn ask(agents: &mut Agents, end: End, launch: Launch, question: Question) -> Self {
+    pub fn ask(
+        agents: &mut Agents,
+        end: End,
+        launch: Launch,
+        question: Question,
+        timeout: Duration,
+    ) -> Self {
         let side = end.1.side;
         let ends = Sides::from_fn(|other| (other == side).then_some(end));
-        let mut task = Self::new(ends, Effort::default().timeout);
+        let mut task = Self { is_question: true, ..Self::new(ends, timeout) };
         task.evidence.results[side.other()] = Some(Ok(None));
         task.order(agents, side, launch, Order::Ask(question));
         task
@@ -98,7 +119,7 @@ impl Task {
                 self.evidence.remains[side].log.extend(log);
             }
             (_, Stage::Stopping(_) | Stage::Over) | (News::Stopping | News::Stopped(_), _) => {}
-            (News::Died, _) => self.stop(agents),
+            (News::Died | News::NothingMeasured, _) => self.stop(agents),
             (News::Progress, _) => self.advance(agents),
             (News::Report { report, log }, _) => {
                 self.evidence.remains[side].log.extend(log);
@@ -160,6 +181,16 @@ impl Task {
         }
     }
 
+    /// Lets a trial that is under way end after its current batch.
+    fn interrupt(&mut self, agents: &mut Agents) {
+        if self.held_back.is_some() || self.is_question {
+            self.stop(agents);
+        } else if self.stage == Stage::Running {
+            self.deadline = self.deadline.min(Instant::now() + FINISH_TIMEOUT);
+        }
+        self.timeout = self.timeout.min(FINISH_TIMEOUT);
+    }
+
     fn stop(&mut self, agents: &mut Agents) {
         if matches!(self.stage, Stage::Stopping(_) | Stage::Over) {
             return;
@@ -212,15 +243,20 @@ impl Task {
 
 pub type Observer<'o> = dyn FnMut(Observation) + 'o;
 
-/// Returns when every task is over. An interruption stops them all.
+/// Returns when every task is over. After an interruption, those that measure finish their batch.
 pub fn conduct(agents: &mut Agents, tasks: &mut [Task], observe: &mut Observer) {
     let mut places = HashMap::new();
     for (index, task) in tasks.iter().enumerate() {
         places.extend(Side::BOTH.map(|side| task.ends[side]).iter().flatten().map(|&e| (e, index)));
     }
+    let mut interrupted_at = None;
     loop {
         let is_interrupted = agents.is_interrupted();
-        if is_interrupted {
+        if is_interrupted && interrupted_at.is_none() {
+            interrupted_at = Some(Instant::now());
+            agents.ranks().for_each(|rank| agents.tell(rank, &ToAgent::Interrupt));
+            tasks.iter_mut().for_each(|task| task.interrupt(agents));
+        } else if interrupted_at.is_some_and(|since| since.elapsed() > FINISH_WAIT) {
             tasks.iter_mut().for_each(|task| task.stop(agents));
         }
         if !tasks.iter().any(|task| task.stage == Stage::Running) {

@@ -51,6 +51,13 @@ impl Evidence {
         self.is_complete() && (skipped || self.measurement().is_some())
     }
 
+    /// Whether the trial reached an outcome of its own, as opposed to being stopped by an interruption.
+    pub fn is_conclusive(&self) -> bool {
+        let is_corrupt =
+            |side| self.error(side).is_some_and(|error| error.kind() == ErrorKind::Corrupt);
+        self.is_clean() || Side::BOTH.into_iter().any(is_corrupt)
+    }
+
     pub fn into_trial(mut self, case: &Case, repeat: u32) -> Trial {
         let trial = match self.measurement() {
             Some(measurement) => Trial::measured(case, repeat, measurement.clone()),

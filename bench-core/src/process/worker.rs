@@ -75,6 +75,9 @@ impl Worker {
 
     fn describe(&self, question: Question, loaded: &mut Loaded) -> Result<Facts> {
         let backend = self.load(Side::Initiator, loaded)?;
+        if matches!(question, Question::UnusedVariables) {
+            return backend.unused_variables();
+        }
         let mut facts = Facts::from([(ABOUT.into(), backend.about()?)]);
         if matches!(question, Question::Library) {
             facts.extend(backend.facts()?);

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use super::handshake::{self, Greeting, Prover, Reply, Request, VERSION, WAIT};
-use super::{Line, Token};
+use super::{Line, Token, owner};
 use crate::cluster::Rank;
 use crate::process::{is_foreign, is_hang_up, wait_readable};
 use crate::{Context, Result};
@@ -19,6 +19,8 @@ pub struct Door {
     listener: TcpListener,
     service: String,
     token: Option<Token>,
+    /// Whether a caller must be this process's own user, on this host.
+    is_for_own_user: bool,
     waiting: VecDeque<Waiting>,
     visits: VecDeque<Visit>,
 }
@@ -84,7 +86,19 @@ impl Door {
         // All the ranks of a job call at once.
         rustix::net::listen(&listener, i32::MAX).context("setting up the listener")?;
         let (waiting, visits) = Default::default();
-        Ok(Self { listener, service: service.into(), token, waiting, visits })
+        Ok(Self {
+            listener,
+            service: service.into(),
+            token,
+            is_for_own_user: false,
+            waiting,
+            visits,
+        })
+    }
+
+    /// Without a token, it then lets in only the user who runs this process.
+    pub fn with_token_or_for_own_user(self) -> Self {
+        Self { is_for_own_user: self.token.is_none(), ..self }
     }
 
     /// The next connection to be settled, or `None` if there is none within about this time.
@@ -158,7 +172,13 @@ impl Door {
     fn judge(&self, waiting: Waiting, request: &Request) -> Result<Visitor, String> {
         let Waiting { line, greeting, .. } = waiting;
         let challenge = |prover| request.challenge(greeting.nonce, prover);
+        let is_own_user =
+            || owner::user_of(line.far, line.near) == Some(rustix::process::geteuid().as_raw());
         let fault = match (&self.token, &request.proof) {
+            _ if self.is_for_own_user && !is_own_user() => Some(
+                "a server without a token takes only the user who started it; give both ends the same \
+                 --token-file",
+            ),
             (Some(_), None) => Some("the server needs its token; give the client --token-file"),
             (Some(token), Some(proof)) if !token.accepts(&challenge(Prover::Caller), proof) => {
                 Some("the client's token is not the server's; give both the same --token-file")

@@ -6,6 +6,7 @@
 mod call;
 mod door;
 mod handshake;
+mod owner;
 mod server;
 mod session;
 mod terms;

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::variables::is_tuning;
-use crate::Side;
 use crate::backend::{Descriptor, MAX_BYTES};
 use crate::case::{self, Case, Settings};
-use crate::host::MAX_CPUS;
+use crate::host::{Host, MAX_CPUS, format_cpus};
 use crate::process::{Launch, Order, Question};
+use crate::{Side, Sides, secrets};
 
 const LIBRARY: &str = "library";
 
@@ -34,6 +34,53 @@ impl Terms {
         }
     }
 
+    /// The terms as a client may see and store them.
+    pub(crate) fn without_secrets(&self) -> Self {
+        let mut terms = self.clone();
+        let secrets = terms.env.iter_mut().filter(|(name, value)| secrets::is_secret(name, value));
+        secrets.for_each(|(_, value)| *value = secrets::HIDDEN.into());
+        terms
+    }
+
+    /// Adds the server's own settings to the description of its host.
+    pub(crate) fn describe(&self, host: &mut Host) {
+        host.env.extend(self.env.clone());
+        for (backend, options) in &self.options {
+            let named =
+                options.iter().map(|(name, value)| (format!("{backend}.{name}"), value.clone()));
+            host.facts.extend(named);
+        }
+    }
+
+    /// Where a case asks for something else than the server sets, gives it the server's value.
+    /// Returns a sentence for each such change.
+    pub fn relabel(&self, case: &mut Case) -> Vec<String> {
+        let note = |name: &str, own: &str, asked: &str| {
+            format!(
+                "the server sets {name}={own} for itself, so the target runs with that and not with {asked}"
+            )
+        };
+        let mut notes = Vec::new();
+        let options = self.options.get(&case.transport);
+        for (asked, own) in
+            [(&mut case.options.target, options), (&mut case.env.target, Some(&self.env))]
+        {
+            for (name, own) in own.into_iter().flatten() {
+                if let Some(asked) = asked.get_mut(name).filter(|asked| *asked != own) {
+                    notes.push(note(name, own, &std::mem::replace(asked, own.clone())));
+                }
+            }
+        }
+        if let Some(Sides { target: asked, .. }) = &mut case.cpus
+            && !self.cpus.is_empty()
+            && *asked != self.cpus
+        {
+            notes.push(note("cpus", &format_cpus(&self.cpus), &format_cpus(asked)));
+            asked.clone_from(&self.cpus);
+        }
+        notes
+    }
+
     /// Changes an order to what this host will do, or says why it does nothing.
     pub(crate) fn impose(
         &self,
@@ -52,7 +99,8 @@ impl Terms {
             }
             Order::Trial { case, .. } => {
                 let backend = self.backend(registry, &case.transport)?;
-                *launch = Launch::of(case, side);
+                // Only the launch has the variables that the case does not list.
+                *launch = Launch { env: std::mem::take(&mut launch.env), ..Launch::of(case, side) };
                 self.choose_options(backend, launch)?;
                 case.options[side].clone_from(&launch.options);
                 // A back end reads the options that both sides share from the initiator's.
@@ -154,6 +202,8 @@ mod tests {
         default_memory: |_| "host",
         by_default: true,
         objection: |_| None,
+        without_effect: |_| Vec::new(),
+        variable_prefixes: &[],
         open: |_| Err(Error::failed("nothing is loaded here")),
     }];
 
@@ -161,11 +211,11 @@ mod tests {
         [(name.into(), value.into())].into()
     }
 
-    /// What the worker is started with, for a client that claims another launch than its case's.
+    /// What the worker is started with, for a client that claims other options than its case's.
     fn imposed(terms: &Terms, change: impl Fn(&mut Case)) -> Result<Launch, String> {
         let mut case = Box::new(Case::new("net", Op::Put, Mode::Latency, 8));
         change(&mut case);
-        let (options, env) = (settings("library", "x.so"), settings("LD_PRELOAD", "x.so"));
+        let (options, env) = (settings("library", "x.so"), Launch::of(&case, Side::Target).env);
         let mut launch = Launch { transport: "net".into(), options, env };
         let (meeting, manner) = (Meeting::Alone, Default::default());
         let mut order = Order::Trial { case, nonce: 0, meeting, manner };
@@ -181,6 +231,12 @@ mod tests {
         let terms = Terms { options: [("net".into(), own.clone())].into(), ..Terms::default() };
         let launch = imposed(&terms, |case| case.options.target = settings("library", "/x.so"));
         assert_eq!(launch.unwrap().options, own);
+    }
+
+    #[test]
+    fn a_variable_that_the_case_does_not_list_is_vetted_too() {
+        let preload = |case: &mut Case| case.unlisted_env.target = settings("LD_PRELOAD", "x.so");
+        assert!(imposed(&Terms::default(), preload).err().unwrap().contains("only tuning"));
     }
 
     #[test]

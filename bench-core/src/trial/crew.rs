@@ -6,15 +6,16 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::ceiling::Hardware;
 use super::verify::Verifier;
-use super::{Account, budget, placement};
+use super::{Account, memory_check, placement, sizing};
 use crate::backend::{Backend, Device, Setup};
 use crate::buffer::{Buffer, Request};
 use crate::case::Case;
 use crate::clock::{self, Clock};
 use crate::histogram::Histogram;
 use crate::host::Facts;
-use crate::layout::Rows;
+use crate::layout::{Layout, RowOrder};
 use crate::link::Completion;
 use crate::loops::{Batch, Lap, Watch};
 use crate::memory::Pair;
@@ -37,7 +38,9 @@ pub struct Crew<'c> {
     pulse: &'c Pulse,
     crowded: bool,
     library: String,
-    devices: Vec<Device>,
+    devices: Pair<Option<Device>>,
+    uses_nic: bool,
+    pub layout: Layout,
 }
 
 impl<'c> Crew<'c> {
@@ -51,24 +54,27 @@ impl<'c> Crew<'c> {
         let pulse = upline.pulse();
         pulse.enter(side, Phase::Allocating);
         placement::unpin()?;
-        let holds = case.holds(side);
-        let request = |memory, numa| Request { memory, len: Rows::of(case).extent(), numa };
+        let share = upline.manner.share;
+        memory_check::check(case, side, peer.shares_machine(), share)?;
+
+        let (holds, memory) = (case.holds(side), case.memory);
+        let mut device = |held: bool, memory| if held { backend.device(memory) } else { Ok(None) };
+        let devices = Pair {
+            source: device(holds.source, memory.source)?,
+            destination: device(holds.destination, memory.destination)?,
+        };
+        let near =
+            devices.both().into_iter().flatten().next().map_or(&[][..], |one| &one.near_cpus);
+        let (cpus, crowded) = placement::agree(case, side, near, share, peer)?;
+
+        let layout = sizing::agree(case, &devices, backend.row_bytes(case) as u64, share, peer)?;
+        let request = |memory, numa| Request { memory, len: layout.rows.extent(), numa };
         let requests = [
-            holds.source.then(|| request(case.memory.source, case.numa.map(|n| n.source))),
-            (holds.destination)
-                .then(|| request(case.memory.destination, case.numa.map(|n| n.destination))),
+            holds.source.then(|| request(memory.source, case.numa.map(|n| n.source))),
+            holds
+                .destination
+                .then(|| request(memory.destination, case.numa.map(|n| n.destination))),
         ];
-
-        budget::check(case, side, peer.shares_machine(), upline.manner.share)?;
-
-        let mut devices: Vec<Device> = Vec::new();
-        for request in requests.iter().flatten() {
-            let device = backend.device(request.memory)?;
-            devices.extend(device.filter(|new| devices.iter().all(|old| old.name != new.name)));
-        }
-        let near = devices.first().map_or(&[][..], |device| &device.near_cpus);
-        let (cpus, crowded) = placement::agree(case, side, near, upline.manner.share, peer)?;
-
         let mut all_buffers = Vec::new();
         for &cpu in &cpus {
             // A page comes from the node of the core that first touches it.
@@ -86,7 +92,7 @@ impl<'c> Crew<'c> {
         pulse.enter(side, Phase::Connecting);
         let mut members = Vec::new();
         for (buffers, &cpu) in all_buffers.into_iter().zip(&cpus) {
-            let setup = Setup { case, side, buffers };
+            let setup = Setup { case, side, buffers, layout };
             let connection = backend.connect(&setup, peer)?;
             let (busy, wall) = Default::default();
             members.push(Member { connection, buffers: setup.buffers, cpu, busy, wall });
@@ -94,10 +100,11 @@ impl<'c> Crew<'c> {
         }
         placement::pin(cpus[0])?;
 
-        let verifier = Verifier::new(case, side, peer.nonce(), pulse);
+        let verifier = Verifier::new(case, side, layout, peer.nonce(), pulse);
         // A side can do its part without what the back end usually needs, such as a GPU.
         let library = backend.about().unwrap_or_else(|lack| lack.to_string());
-        Ok(Self { members, verifier, pulse, crowded, library, devices })
+        let uses_nic = backend.always_uses_nic();
+        Ok(Self { members, verifier, pulse, crowded, library, devices, uses_nic, layout })
     }
 
     pub fn completion(&self) -> Completion {
@@ -117,8 +124,8 @@ impl<'c> Crew<'c> {
         Ok(histogram)
     }
 
-    pub fn renew(&mut self) -> Result<()> {
-        self.verifier.renew(self.members.iter().map(|member| &member.buffers))
+    pub fn renew(&mut self, order: RowOrder) -> Result<()> {
+        self.verifier.renew(order, self.members.iter().map(|member| &member.buffers))
     }
 
     pub fn check(&self) -> Result<()> {
@@ -172,9 +179,17 @@ impl<'c> Crew<'c> {
 
     pub fn account(&mut self, peer: &mut Peer) -> Result<Account> {
         let share = |member: &Member| member.busy.div_duration_f64(member.wall).min(1.0);
+        let devices = self.devices.both().into_iter().flatten();
+        let mut devices: Vec<String> = devices.map(|device| device.name.clone()).collect();
+        devices.dedup();
+        let hardware = self.hardware();
+        let mut gpus: Vec<String> =
+            hardware.gpus.both().into_iter().flatten().map(|(_, gpu)| gpu.name.clone()).collect();
+        gpus.dedup();
         let facts = SideFacts {
             library: self.library.clone(),
-            devices: self.devices.iter().map(|device| device.name.clone()).collect(),
+            devices,
+            gpus,
             cpus: self.members.iter().map(|member| member.cpu).collect(),
             cpu_use: self.members.iter().map(share).sum(),
             peak_memory_bytes: host::bytes_field("/proc/self/status", "VmHWM"),
@@ -189,9 +204,21 @@ impl<'c> Crew<'c> {
                 .filter_map(|m| m.connection.0.device_ns())
                 .reduce(Add::add),
             crowded: self.crowded,
-            wire: self.members[0].connection.0.wire(),
-            ceiling: self.devices.iter().find_map(|device| device.ceiling),
+            hardware,
         })
+    }
+
+    fn hardware(&self) -> Hardware {
+        let Member { buffers, connection, .. } = &self.members[0];
+        let gpu = |buffer: &Option<Buffer>, device: &Option<Device>| {
+            let memory = buffer.as_ref()?.memory();
+            Some((memory.kind, device.clone().filter(|_| memory.on_device())?))
+        };
+        let gpus = Pair {
+            source: gpu(&buffers.source, &self.devices.source),
+            destination: gpu(&buffers.destination, &self.devices.destination),
+        };
+        Hardware { gpus, wire: connection.0.wire(), uses_nic: self.uses_nic }
     }
 
     /// Disconnects. No buffer is freed before the other side has let go of it.

@@ -3,11 +3,13 @@
 //! The initiator decides every step and tells the target, which does the same step on its side.
 
 pub(crate) mod atomics;
-mod budget;
+mod ceiling;
 mod crew;
+mod memory_check;
 mod pace;
 pub(crate) mod peer;
 mod placement;
+mod sizing;
 mod verify;
 mod warnings;
 
@@ -17,13 +19,14 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::Backend;
-use crate::case::{Case, Length, Op};
+use crate::case::{Case, Length, WorkingSet};
 use crate::histogram::{Encoded, Histogram};
+use crate::layout::{Layout, RowOrder};
 use crate::loops::Batch;
-use crate::memory::Kind;
 use crate::process::{Observation, Phase, Pulse, Upline};
 use crate::record::{Interval, Measurement, SideFacts};
 use crate::{Error, ErrorKind, Peer, Result, Side, Sides};
+use ceiling::Hardware;
 use crew::Crew;
 use pace::{Stretch, Timeline};
 
@@ -32,8 +35,8 @@ const INTERIM_NS: u64 = 900_000_000;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 enum Step {
-    /// Fill the sources with new data and poison the destinations.
-    Renew,
+    /// Fill the sources with new data and poison the destinations, for batches in this order.
+    Renew(RowOrder),
     Run(Batch),
     /// Verify what the batches since the last renewal delivered.
     Check,
@@ -49,8 +52,7 @@ struct Account {
     device_ns: Option<u64>,
     /// Whether two spinning threads have the same core.
     crowded: bool,
-    ceiling: Option<f64>,
-    wire: Option<f64>,
+    hardware: Hardware,
 }
 
 /// Runs this side's part. The initiator returns the measurement.
@@ -106,7 +108,7 @@ impl Trial<'_, '_> {
     /// Does a step here. Returns how long a batch took the slower side.
     fn perform(&mut self, step: Step) -> Result<u64> {
         let elapsed_ns = match step {
-            Step::Renew => self.crew.renew().map(|()| 0)?,
+            Step::Renew(order) => self.crew.renew(order).map(|()| 0)?,
             Step::Run(batch) => self.crew.run(&batch, self.peer)?,
             Step::Check => self.crew.check().map(|()| 0)?,
             Step::Finish => 0,
@@ -138,58 +140,96 @@ impl Trial<'_, '_> {
         self.order(phase, Step::Run(batch))
     }
 
-    fn lead(&mut self) -> Result<Measurement> {
-        let case = self.case;
-        let sampling = |speed, iterations| match case.effort.sample_every {
+    /// One in how many operations is timed by itself.
+    fn sample_every(&self, speed: f64, iterations: u64) -> u64 {
+        match self.case.effort.sample_every {
             Some(chosen) => chosen.get().into(),
             None => pace::sample_every(speed, iterations),
-        };
-        let untimed = |count, speed| {
-            let sample_every = sampling(speed, u64::MAX);
-            Batch { count, sample_every, period_ns: None, timed: false }
-        };
+        }
+    }
 
-        // Each buffer gets exactly one transfer, so no later one can cover for a lost one. The
-        // second round tells a library that delivers from one that repeats itself.
+    /// Runs a batch that does not count. Returns its nanoseconds.
+    fn untimed(&mut self, phase: Phase, order: RowOrder, count: u64, speed: f64) -> Result<u64> {
+        let sample_every = self.sample_every(speed, u64::MAX);
+        self.batch(phase, Batch { count, order, sample_every, period_ns: None, timed: false })
+    }
+
+    /// Sends new data and checks that it has arrived. Returns the nanoseconds for each message.
+    fn verify(&mut self, phase: Phase, order: RowOrder, count: u64, speed: f64) -> Result<f64> {
+        self.order(phase, Step::Renew(order))?;
+        let elapsed_ns = self.untimed(phase, order, count, speed)?;
+        self.order(phase, Step::Check)?;
+        Ok(elapsed_ns as f64 / count as f64)
+    }
+
+    /// Verifies the link before the warm-up. Returns an estimate of its speed.
+    fn verify_before(&mut self) -> Result<f64> {
+        let Layout { rotation, verification, .. } = self.crew.layout;
+        // Each buffer gets exactly one transfer, which also maps its pages. The second round tells
+        // a library that delivers from one that repeats itself. A GPU's pages need no first use.
+        let most =
+            if self.case.working_set == WorkingSet::Auto { verification.rows } else { usize::MAX };
         let mut speed = f64::MAX;
         for _ in 0..2 {
-            self.order(Phase::Verifying, Step::Renew)?;
-            let elapsed_ns = self.batch(Phase::Verifying, untimed(case.buffers(), speed))?;
-            self.order(Phase::Verifying, Step::Check)?;
-            speed = elapsed_ns as f64 / case.buffers() as f64;
+            speed =
+                self.verify(Phase::Verifying, rotation, rotation.rows.min(most) as u64, speed)?;
         }
+        // The messages with rows of their own go first, and so fill an empty window.
+        let limit =
+            pace::verification_limit(Stretch::timed(self.case, speed).planned(speed), speed);
+        let count = limit.min(verification.period as u64);
+        Ok(speed.min(self.verify(Phase::Verifying, verification, count, speed)?))
+    }
 
+    /// Verifies the link after a timed loop of this many iterations.
+    fn verify_after(&mut self, iterations: u64, speed: f64) -> Result<()> {
+        let order = self.crew.layout.verification;
+        let (own_rows, period) = (order.rows as u64 - 1, order.period as u64);
+        // The messages with rows of their own go last, and so enter a window that is full.
+        let count = pace::verification_limit(iterations, speed).min(period);
+        self.verify(Phase::Measuring, order.after(own_rows + period - count), count, speed)
+            .map(drop)
+    }
+
+    fn lead(&mut self) -> Result<Measurement> {
+        let case = self.case;
+        let (mut speed, mut order) = (self.verify_before()?, self.crew.layout.rotation);
         let mut warmup = Stretch::warmup(case);
         while let Some(count) = warmup.next(speed) {
-            let elapsed_ns = self.batch(Phase::WarmingUp, untimed(count, speed))?;
-            speed = warmup.spent(count, elapsed_ns);
+            let elapsed_ns = self.untimed(Phase::WarmingUp, order, count, speed)?;
+            (speed, order) = (warmup.spent(count, elapsed_ns), order.after(count));
         }
 
         let period_ns = pace::period_ns(case);
         let sample_every = match (period_ns, case.effort.length) {
             (Some(_), _) => 1,
-            (None, Length::Iterations(count)) => sampling(speed, count),
-            (None, _) => sampling(speed, u64::MAX),
+            (None, Length::Iterations(count)) => self.sample_every(speed, count),
+            (None, _) => self.sample_every(speed, u64::MAX),
         };
         let lanes = u64::from(case.threads) * if case.bidirectional { 2 } else { 1 };
         let legs = if case.is_ping_pong() { 2 } else { 1 };
         let mut timeline = Timeline::default();
         let mut timed = Stretch::timed(case, speed);
-        self.order(Phase::Measuring, Step::Renew)?;
+        let unpaced_speed = speed;
+        self.order(Phase::WarmingUp, Step::Renew(order))?;
         if self.upline.manner.in_step {
             self.upline.await_others(|| self.crew.idle())?;
         }
-        let (start, mut told_ns) = (Instant::now(), 0);
+        let (start, mut told_ns, mut is_cut_short) = (Instant::now(), 0, false);
         while let Some(count) = timed.next(speed) {
+            is_cut_short = self.pulse.is_interrupted() && !timeline.is_empty();
+            if is_cut_short {
+                break;
+            }
             // New data before the last batch catches a library that stopped delivering on the way.
             // Renewing before every batch would leave more cold transfers in the figures.
             if timed.is_ending() && !timeline.is_empty() {
                 self.order(Phase::Measuring, Step::Check)?;
-                self.order(Phase::Measuring, Step::Renew)?;
+                self.order(Phase::Measuring, Step::Renew(order))?;
             }
-            let batch = Batch { count, sample_every, period_ns, timed: true };
+            let batch = Batch { count, order, sample_every, period_ns, timed: true };
             let elapsed_ns = self.batch(Phase::Measuring, batch)?;
-            speed = timed.spent(count, elapsed_ns);
+            (speed, order) = (timed.spent(count, elapsed_ns), order.after(count));
             timeline.add(Interval { operations: count * lanes * legs, elapsed_ns });
             let total = timeline.total();
             let is_due = total.elapsed_ns - told_ns >= INTERIM_NS && !timed.is_ending();
@@ -201,15 +241,20 @@ impl Trial<'_, '_> {
         }
         if self.upline.manner.in_step {
             self.upline.spanned(start.elapsed())?;
+            // Verification would take a link's time from the pairs whose clocks still run.
+            self.upline.await_others(|| self.crew.idle())?;
         }
+        let total = timeline.total();
         self.order(Phase::Measuring, Step::Check)?;
+        self.verify_after(total.operations / (lanes * legs), unpaced_speed)?;
         self.order(Phase::Closing, Step::Finish)?;
 
-        let completion = self.crew.completion();
+        let (completion, one_machine) = (self.crew.completion(), self.peer.shares_machine());
+        let working_set_bytes = order.rows as u64 * case.size;
         let (mine, theirs) = self.finish()?;
         let mut histogram: Histogram = mine.histogram.decode()?;
         histogram.merge(&theirs.histogram.decode()?)?;
-        let (total, ceiling) = (timeline.total(), ceiling(case, &mine, &theirs));
+        let hardware = Sides { initiator: mine.hardware, target: theirs.hardware };
         let mut measurement = Measurement {
             path: mine.path,
             verified: true,
@@ -220,18 +265,15 @@ impl Trial<'_, '_> {
             histogram: Some(histogram.encode()),
             sample_every,
             completion,
-            working_set_bytes: case.buffers() * case.size,
+            working_set_bytes,
             intervals: timeline.into_intervals(),
-            ceiling,
+            ceiling: ceiling::of(case, &hardware, one_machine),
             sides: Sides { initiator: mine.facts, target: theirs.facts },
+            is_cut_short,
             ..Default::default()
         };
-        measurement.warnings = warnings::about(
-            case,
-            &measurement,
-            mine.crowded || theirs.crowded,
-            self.peer.shares_machine(),
-        );
+        let crowded = mine.crowded || theirs.crowded;
+        measurement.warnings = warnings::about(case, &measurement, crowded, one_machine);
         Ok(measurement)
     }
 
@@ -242,15 +284,4 @@ impl Trial<'_, '_> {
         self.crew.close(self.peer)?;
         Ok((mine, theirs))
     }
-}
-
-/// The lowest limit on the way: either side's wire, or a GPU's link to the host if the data must
-/// cross it. Managed memory may move to either end and stay there.
-fn ceiling(case: &Case, mine: &Account, theirs: &Account) -> Option<f64> {
-    let [source, destination] = case.memory.both().map(|memory| memory.on_device());
-    let wires = [mine.wire, theirs.wire];
-    let leaves_gpu = source != destination || wires != [None, None];
-    let bus = mine.ceiling.or(theirs.ceiling).filter(|_| leaves_gpu && case.memory.has(Kind::Cuda));
-    let one_way = wires.into_iter().chain([bus]).flatten().reduce(f64::min)?;
-    (case.op != Op::Register).then_some(if case.bidirectional { 2.0 * one_way } else { one_way })
 }

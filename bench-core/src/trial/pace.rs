@@ -24,6 +24,8 @@ const LONGEST_BUDGET_NS: f64 = 1e9;
 const STEADY_BATCHES: u32 = 4;
 const STEADY_SPREAD: f64 = 0.03;
 const STEADY_SAMPLES: u64 = 1000;
+/// A verification round may always take this long.
+const SHORT_ROUND_NS: f64 = 50e6;
 /// Timing one operation costs about 40 ns. One sample in this long keeps that at 2%.
 const NS_PER_SAMPLE: f64 = 2000.0;
 
@@ -38,8 +40,13 @@ pub fn sample_every(speed: f64, iterations: u64) -> u64 {
 
 /// The gap between one thread's iterations in an open loop.
 pub fn period_ns(case: &Case) -> Option<f64> {
-    let legs = if case.is_ping_pong() { 2.0 } else { 1.0 };
-    case.rate.map(|rate| 1e9 * legs * f64::from(case.threads) / rate)
+    case.rate.map(|rate| 1e9 * f64::from(case.threads) / rate)
+}
+
+/// How many messages a verification round may have. On a slow link it has no more than the timed
+/// loop, which then never fills a larger window either.
+pub fn verification_limit(timed_iterations: u64, speed: f64) -> u64 {
+    timed_iterations.max((SHORT_ROUND_NS / speed) as u64).max(2)
 }
 
 #[derive(Clone, Copy)]
@@ -58,6 +65,8 @@ pub struct Stretch {
     steadiness: Option<(f64, f64, u32)>,
     /// A goal in iterations is given up after this long.
     limit_ns: Option<f64>,
+    /// The gap between iterations in an open loop, and otherwise 0.
+    period_ns: f64,
 }
 
 impl Stretch {
@@ -74,6 +83,7 @@ impl Stretch {
             steadiness: None,
             ending,
             limit_ns: None,
+            period_ns: 0.0,
         }
     }
 
@@ -114,12 +124,25 @@ impl Stretch {
                 ..Self::new(case, goal)
             };
         }
-        // An open loop is one batch: a pause between two would forgive the queue that had built up.
+        // An open loop is cut into batches only as far as an interruption needs that.
         let count = match goal {
             Goal::Iterations(count) => count,
             Goal::Nanoseconds(time) => ((time / speed).round() as u64).max(1),
         };
-        Self { least_batch: count, ..Self::new(case, Goal::Iterations(count)) }
+        let least_batch = (LONGEST_BATCH_NS / speed).ceil() as u64;
+        Self {
+            least_batch,
+            period_ns: period.unwrap_or(0.0),
+            ..Self::new(case, Goal::Iterations(count))
+        }
+    }
+
+    /// About how many iterations it will run.
+    pub fn planned(&self, speed: f64) -> u64 {
+        match self.goal {
+            Goal::Iterations(count) => count,
+            Goal::Nanoseconds(time) => (time / speed).ceil() as u64,
+        }
     }
 
     /// The next batch's count, or `None` at the end.
@@ -127,7 +150,7 @@ impl Stretch {
         if self.ending {
             return None;
         }
-        let fitting = |time: f64| (time / speed).ceil() as u64;
+        let fitting = |time: f64| (time / speed.max(self.period_ns)).ceil() as u64;
         match self.goal {
             Goal::Iterations(total) => {
                 let share = total.div_ceil(BATCHES).min(fitting(LONGEST_BATCH_NS));
@@ -242,11 +265,19 @@ mod tests {
     }
 
     #[test]
-    fn an_open_loop_is_one_batch_that_fits_the_duration() {
+    fn an_open_loop_fits_the_duration_in_batches_of_a_second() {
         let mut case = case(Length::Duration(Duration::from_secs(2)), 32);
         case.rate = Some(1000.0);
-        assert_eq!(counts(&case, 100.0), [2000]);
-        assert_eq!(counts(&case, 1e7), [200]);
+        assert_eq!(counts(&case, 100.0), [1000, 1000]);
+        assert_eq!(counts(&case, 1e7), [100, 100]);
+        case.effort.length = Length::Budget(Duration::from_millis(200));
+        assert_eq!(counts(&case, 100.0), [200]);
+    }
+
+    #[test]
+    fn a_ping_pong_starts_as_many_round_trips_as_its_rate() {
+        let case = Case { rate: Some(1000.0), ..Case::new("shm", Op::Put, Mode::Latency, 8) };
+        assert_eq!(period_ns(&case), Some(1e6));
     }
 
     #[test]

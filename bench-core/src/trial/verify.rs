@@ -3,7 +3,7 @@
 use super::atomics;
 use crate::buffer::{Buffer, Storage};
 use crate::case::{Case, Op};
-use crate::layout::Rows;
+use crate::layout::{Layout, RowOrder, Rows};
 use crate::memory::Pair;
 use crate::pattern::{self, Mismatch, Pattern};
 use crate::process::Pulse;
@@ -19,16 +19,17 @@ pub struct Verifier<'c> {
     pulse: &'c Pulse,
     rows: Rows,
     round: u8,
-    /// The iterations that ran before the last renewal, and since.
-    before: u64,
+    /// The order of the messages since the last renewal, and how many they are.
+    order: RowOrder,
     since: u64,
 }
 
 type Buffers<'b> = &'b Pair<Option<Buffer>>;
 
 impl<'c> Verifier<'c> {
-    pub fn new(case: &'c Case, side: Side, seed: u64, pulse: &'c Pulse) -> Self {
-        Self { case, side, seed, pulse, rows: Rows::of(case), round: 0, before: 0, since: 0 }
+    pub fn new(case: &'c Case, side: Side, layout: Layout, seed: u64, pulse: &'c Pulse) -> Self {
+        let (rows, order) = (layout.rows, layout.rotation);
+        Self { case, side, seed, pulse, rows, round: 0, order, since: 0 }
     }
 
     pub fn ran(&mut self, count: u64) {
@@ -41,9 +42,14 @@ impl<'c> Verifier<'c> {
         Pattern { seed: pattern::mix(self.seed, stream), round: self.round }
     }
 
-    pub fn renew<'b>(&mut self, threads: impl Iterator<Item = Buffers<'b>>) -> Result<()> {
+    /// Prepares for batches that follow each other in `order`.
+    pub fn renew<'b>(
+        &mut self,
+        order: RowOrder,
+        threads: impl Iterator<Item = Buffers<'b>>,
+    ) -> Result<()> {
         self.round += 1;
-        self.before += std::mem::take(&mut self.since);
+        (self.order, self.since) = (order, 0);
         for (thread, buffers) in threads.enumerate() {
             if self.case.op.is_atomic() {
                 self.renew_words(buffers)?;
@@ -55,7 +61,7 @@ impl<'c> Verifier<'c> {
             ];
             for (buffer, pattern) in fills {
                 let Some(buffer) = buffer else { continue };
-                for piece in self.rows.pieces(PIECE) {
+                for piece in self.rows.slice(0, order.rows).pieces(PIECE) {
                     buffer.fill(piece, pattern)?;
                     self.pulse.beat();
                 }
@@ -83,11 +89,7 @@ impl<'c> Verifier<'c> {
 
     /// The rows that got a transfer since the renewal, in order of address.
     fn used_rows(&self) -> [Rows; 2] {
-        let all = self.rows.count;
-        let first = (self.before % all as u64) as usize;
-        let used = self.since.min(all as u64) as usize;
-        let wrapped = (first + used).saturating_sub(all);
-        [self.rows.slice(0, wrapped), self.rows.slice(first, used - wrapped)]
+        self.order.used_rows(self.since).map(|rows| self.rows.slice(rows.start, rows.len()))
     }
 
     fn check_data(&self, buffer: &dyn Storage, pattern: Pattern) -> Result<()> {
@@ -124,7 +126,7 @@ impl<'c> Verifier<'c> {
         let unfetched = if self.case.op == Op::CompareSwap { operand } else { !start };
         for (buffer, value) in [(&buffers.source, unfetched), (&buffers.destination, start)] {
             let Some(buffer) = buffer else { continue };
-            for row in 0..self.rows.count {
+            for row in 0..self.order.rows {
                 buffer.write(self.rows.at(row), &value.to_le_bytes()[..self.rows.len])?;
                 self.pulse.beat();
             }
@@ -134,10 +136,8 @@ impl<'c> Verifier<'c> {
 
     fn check_words(&self, buffers: Buffers) -> Result<()> {
         let Case { op, size, window, .. } = *self.case;
-        let all = self.rows.count as u64;
-        for row in 0..self.rows.count {
-            let turn = (row as u64 + all - self.before % all) % all;
-            let count = self.since / all + u64::from(turn < self.since % all);
+        for row in 0..self.order.rows {
+            let count = self.order.uses(row, self.since);
             let read = |buffer: &Buffer| {
                 let mut word = [0; 8];
                 buffer.read(self.rows.at(row), &mut word[..self.rows.len])?;

@@ -1,7 +1,7 @@
 //! Notices when a true number would mislead.
 
 use super::pace::ENOUGH_WINDOWS;
-use crate::case::{Case, Mode, WorkingSet};
+use crate::case::{Case, Mode, Op, WorkingSet};
 use crate::record::{Measurement, Warning, WarningKind};
 use crate::{Side, units};
 
@@ -21,7 +21,7 @@ pub fn about(
     let mut warnings = Vec::new();
     let mut warn = |kind, message: String| warnings.push(Warning { kind, message });
     let sides = &measurement.sides;
-    let directions = if case.bidirectional { 2 } else { 1 };
+    let directions = if case.posts(Side::Target) { 2 } else { 1 };
     let ops_per_s = measurement.operations as f64 * 1e9 / measurement.elapsed_ns as f64;
 
     let least_use = LEAST_CPU_USE * f64::from(case.threads);
@@ -38,9 +38,11 @@ pub fn about(
 
     let one_gpu =
         one_machine && sides.initiator.devices.iter().any(|gpu| sides.target.devices.contains(gpu));
-    if one_gpu && case.memory.on_device() && case.posts(Side::Target) && !case.in_one_process() {
+    // Both ends of an eager message copy it, and both ends of any two-way case have work to do.
+    let both_work = case.posts(Side::Target) || case.op == Op::Eager;
+    if one_gpu && case.memory.on_device() && both_work && !case.in_one_process() {
         let message = "two processes take turns on one GPU, and the times can include its \
-                       switching between them; compare with completion mode or processes=1";
+                       switching between them; compare with a one-way put or with processes=1";
         warn(WarningKind::SharedGpu, message.into());
     }
 
@@ -49,8 +51,8 @@ pub fn about(
     {
         let ceiling = units::format_bandwidth(ceiling);
         let message = format!(
-            "faster than the link's {ceiling}, so a cache or another link carried the data; try a \
-             larger `working-set`"
+            "the figure is above the hardware's limit of {ceiling}, so a cache or another link \
+             carried the data; try a larger `working-set`"
         );
         warn(WarningKind::AboveCeiling, message);
     }
@@ -92,7 +94,6 @@ pub fn about(
 mod tests {
     use super::*;
     use crate::Sides;
-    use crate::case::Op;
     use crate::link::Completion;
     use crate::memory::{Kind, Memory};
     use crate::record::{Interval, SideFacts};
@@ -133,6 +134,7 @@ mod tests {
         use WarningKind::*;
         assert_eq!(after(|_, m| m.sides.target.cpu_use = 0.5), [Descheduled]);
         assert_eq!(after(|case, _| case.mode = Mode::Latency), [SharedGpu]);
+        assert_eq!(after(|case, _| case.op = Op::Eager), [SharedGpu]);
         assert_eq!(after(|_, m| m.ceiling = Some(0.9e9)), [AboveCeiling]);
         assert_eq!(
             after(|_, m| m.intervals[5..].iter_mut().for_each(|i| i.elapsed_ns *= 2)),

@@ -47,13 +47,14 @@ impl Report<'_> {
                     "Sizes, times and speeds are on logarithmic axes. A line is the median repeat, \
                      and its band reaches from the fastest to the slowest. Completion mode is \
                      dashed; among the percentiles, bandwidth mode's time from post to completion \
-                     is dotted. GB is 10⁹ bytes, and KiB 1024."
+                     is dotted, and its tip says if that completion is only local. GB is 10⁹ bytes, and KiB 1024."
                     @if !self.common.is_empty() { " With " code { (self.common.join(" ")) } "." }
                 }
                 @for one in plots::sections(self).into_iter().chain(crossover::section(self)) {
                     (section(&one))
                 }
                 h2 { "Figures" }
+                @if let Some(note) = self.local_times_note() { p.note { (note) } }
                 (self.figures().html(|row| (None, Some(numbers([measured[row].0.number])))))
             }
             h2 { "Environment" }

@@ -27,9 +27,11 @@ pub fn grid(report: &Report) -> Markup {
 
 fn cell(items: &[&Item]) -> Markup {
     let rows = || items.iter().map(|item| item.row);
-    let best =
-        rows().flat_map(|row| &row.figures).map(|figures| figures.bytes_per_s).reduce(f64::max);
-    let (class, sign) = match best {
+    let best = rows()
+        .flat_map(|row| &row.figures)
+        .filter_map(|figures| figures.bytes_per_s)
+        .reduce(f64::max);
+    let (class, sign) = match rows().find(|row| row.figures.is_some()) {
         _ if items.is_empty() => return html! { td {} },
         _ if rows().any(|row| row.is_failure() || row.outcome.is_failure()) => ("bad", "✕"),
         Some(_) => ("good", "✓"),

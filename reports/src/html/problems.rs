@@ -47,6 +47,7 @@ pub fn of(lead: &str, summary: &Summary) -> Markup {
                 }
             }
         }
+        @for note in &summary.run.header.notes { p.problem { (lead) (note) } }
         @for warning in crate::warnings(summary) { p.problem { (lead) (warning) } }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use bench_core::host::Facts;
+use bench_core::units::parse_size;
 use serde::{Deserialize, Serialize};
 
 use super::Canaries;
@@ -39,6 +40,20 @@ pub struct Entry {
     pub path: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub note: String,
+}
+
+impl Entry {
+    /// A stored night may have the time of a `register` for each byte, though that moves no bytes.
+    fn migrate_registration(&mut self) {
+        let mut words = self.case.split(' ');
+        if self.unit == Unit::NsPerByte
+            && words.nth(1) == Some("register")
+            && let Some(Ok(size)) = words.nth(2).map(parse_size)
+        {
+            self.unit = Unit::Ns;
+            self.cost.iter_mut().chain(&mut self.baseline).for_each(|cost| *cost *= size as f64);
+        }
+    }
 }
 
 impl Night {
@@ -97,7 +112,8 @@ impl Point {
 }
 
 impl History {
-    pub fn add(&mut self, number: u32, night: Night) {
+    pub fn add(&mut self, number: u32, mut night: Night) {
+        night.cases.iter_mut().for_each(Entry::migrate_registration);
         for entry in &night.cases {
             let Some(cost) = entry.cost.filter(|cost| *cost > 0.0) else { continue };
             let point = Point { night: self.nights.len(), cost, verdict: entry.verdict };

@@ -55,10 +55,12 @@ pub fn percentiles(sweep: &Sweep, point @ (_, figures): &Measured) -> Line {
     if sweep.is_bandwidth() {
         line.style.dash = Dash::Dotted;
     }
+    let end = if figures.has_local_times() { " to local completion" } else { "" };
+    line.name += end;
     let at = |&(percent, ns): &(f64, u64)| (100.0 / (100.0 - percent), ns as f64);
     line.strokes = vec![figures.percentiles.curve.iter().map(at).collect()];
     for landmark @ (percent, ns) in &figures.percentiles.landmarks {
-        let value = format!("p{percent}: {}", format_time(*ns as f64));
+        let value = format!("p{percent}{end}: {}", format_time(*ns as f64));
         line.marks.push(mark(point, at(landmark), value));
     }
     line

@@ -42,7 +42,8 @@ impl<'s> Sweep<'s> {
     }
 
     fn is_bandwidth(&self) -> bool {
-        case(&self.points[0]).mode == Mode::Bandwidth
+        let case = case(&self.points[0]);
+        case.mode == Mode::Bandwidth && case.op.moves_data()
     }
 }
 
@@ -126,6 +127,7 @@ fn section(
         moving,
         lines::timeline,
     );
+    timelines.retain(|_| case(&sweeps[0].points[0]).op.moves_data());
 
     // Tails matter most for the smallest message, and steadiness for the largest.
     let mut tails = tails.into_iter();
@@ -147,7 +149,7 @@ fn against_size(title: &str, sweeps: &[&Sweep]) -> Option<Chart> {
     let points = sweeps.iter().filter(|sweep| sweep.is_bandwidth()).flat_map(|sweep| &sweep.points);
     let ceilings = points.filter_map(|(_, figures)| figures.trials[0].ceiling).filter(|&y| y > 0.0);
     for (shown, same) in group(ceilings, |&ceiling| format_bandwidth(ceiling)) {
-        chart.rules.push(Rule::Level { y: same[0], label: format!("link: {shown}") });
+        chart.rules.push(Rule::Level { y: same[0], label: format!("limit: {shown}") });
     }
     Some(chart)
 }

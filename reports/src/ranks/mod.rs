@@ -58,7 +58,10 @@ impl<'r> Pairs<'r> {
                 );
             }
             let bytes = pairs.map(|pair| pair.operations as f64).sum::<f64>() * case.size as f64;
-            together.extend((traffic.span_ns > 0).then(|| bytes * 1e9 / traffic.span_ns as f64));
+            together.extend(
+                (traffic.span_ns > 0 && case.op.moves_data())
+                    .then(|| bytes * 1e9 / traffic.span_ns as f64),
+            );
         }
         // As for a row, one failed repeat takes a pair's figures away.
         gaps.retain(|way, gap: &mut &Gap| gap.outcome.is_failure() || !costs.contains_key(way));

@@ -31,6 +31,8 @@ const VERBS: Descriptor = Descriptor {
     default_memory: |_| "host",
     by_default: true,
     objection: |_| None,
+    without_effect: |_| Vec::new(),
+    variable_prefixes: &[],
     open: |_| unreachable!(),
 };
 

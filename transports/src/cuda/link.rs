@@ -3,7 +3,7 @@
 use bench_core::backend::Setup;
 use bench_core::buffer::Buffer;
 use bench_core::case::Op;
-use bench_core::layout::Rows;
+use bench_core::layout::{RowOrder, Rows};
 use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
 use bench_core::memory::{Kind, Memory, Pair};
 use bench_core::{Peer, Result};
@@ -117,8 +117,12 @@ impl CudaLink {
             let is_local = owner.is_some_and(|owner| owner.bus_id() == gpu.bus_id());
             // Without peer access, only the driver's own copies work.
             let name = case.option("engine").filter(|_| direct).unwrap_or("copy");
-            gpu.enter()
-                .and_then(|()| Engine::new(Task { case, gpu, bases, views, is_local, depth }, name))
+            gpu.enter().and_then(|()| {
+                Engine::new(
+                    Task { case, layout: setup.layout, gpu, bases, views, is_local, depth },
+                    name,
+                )
+            })
         };
         let engine = gpu.filter(|_| copies_rows).map(engine).transpose()?;
         let stream =
@@ -308,9 +312,9 @@ impl Link for CudaLink {
         Ok(self.path.clone())
     }
 
-    fn enter(&mut self) -> Result<()> {
+    fn enter(&mut self, order: RowOrder, _: u64) -> Result<()> {
         self.gpu.map_or(Ok(()), Gpu::enter)?;
-        self.engine.as_mut().map_or(Ok(()), Engine::start)
+        self.engine.as_mut().map_or(Ok(()), |engine| engine.start(order))
     }
 
     fn leave(&mut self) -> Result<()> {

@@ -56,6 +56,8 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     default_memory: |op| if op == Op::Register { "host" } else { "pinned:cuda" },
     by_default: true,
     objection: route::objection,
+    without_effect: route::without_effect,
+    variable_prefixes: &[],
     // A side that holds only host memory may need no GPU, so none is asked for yet.
     open: |_| Ok(Box::new(Cuda)),
 };

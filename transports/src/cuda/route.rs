@@ -1,12 +1,13 @@
 //! How a case's data travels on this back end, and which cases cannot.
 
 use bench_core::Side;
+use bench_core::backend::WithoutEffect;
 use bench_core::case::{Case, Op};
 use bench_core::memory::{Kind, Memory};
 
 use super::engine;
 use crate::memory::Sharing;
-use crate::rendezvous::Scheme;
+use crate::rendezvous::{self, Scheme};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Route {
@@ -88,6 +89,15 @@ impl Route {
             _ => sends,
         }
     }
+}
+
+pub fn without_effect(case: &Case) -> Vec<WithoutEffect> {
+    let route = Route::of(case);
+    let mut settings = rendezvous::without_effect(route.scheme().is_some());
+    if case.op.is_atomic() || route == Route::Register {
+        settings.push(("engine", "an engine only copies, and this operation does not"));
+    }
+    settings
 }
 
 pub fn objection(case: &Case) -> Option<String> {

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 
+use bench_core::case::Op;
 use bench_core::memory::{Kind, Memory};
 use bench_core::{Error, Peer, Result};
 
@@ -115,6 +116,32 @@ impl Endpoint {
                 _fabric: fabric,
                 info,
             })
+        }
+    }
+
+    /// For the efa provider, the words that say if it emulates an operation by sending messages.
+    pub fn efa_emulation(&self, op: Op, pushes: bool) -> &'static str {
+        /// FI_OPT_ENDPOINT, and from fi_ext.h FI_OPT_EFA_EMULATED_READ, _WRITE and _ATOMICS.
+        const ENDPOINT: i32 = 0;
+        const READ: i32 = -(0xefa << 16) + 1;
+        const WRITE: i32 = READ + 1;
+        const ATOMICS: i32 = READ + 2;
+        let option = match op {
+            _ if !self.info.describe().starts_with("efa") => return "",
+            Op::Send | Op::Register => return "",
+            _ if op.is_atomic() => ATOMICS,
+            _ if pushes => WRITE,
+            _ => READ,
+        };
+        let (mut is_emulated, mut len, ep) = (0u8, 1, self.ep.0);
+        // SAFETY: the endpoint is live, and the provider writes one bool.
+        let status = unsafe {
+            invoke!(ep, ops => getopt(&raw mut (*ep).fid, ENDPOINT, option, (&raw mut is_emulated).cast(), &mut len))
+        };
+        match (status, is_emulated) {
+            (0, 0) => "",
+            (0, _) => ", by software emulation",
+            _ => " (whether it is emulated is unknown)",
         }
     }
 

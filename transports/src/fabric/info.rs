@@ -8,7 +8,7 @@ use bench_core::backend::Setup;
 use bench_core::case::Op;
 use bench_core::{Context, Error, Result};
 
-use super::library::{API_VERSION, Library};
+use super::library::Library;
 use super::sys::*;
 
 pub const DEFAULT_PROVIDER: &str = "shm";
@@ -54,7 +54,7 @@ impl Query<'_> {
             domain.name = device.map_or(null_mut(), |device| libc::strdup(device.as_ptr()));
             let (name, flags) =
                 node.as_ref().map_or((null(), 0), |node| (node.as_ptr(), FI_SOURCE));
-            (library.getinfo)(API_VERSION, name, null(), flags, hints.raw, &mut raw)
+            (library.getinfo)(library.api_version, name, null(), flags, hints.raw, &mut raw)
         };
         if status == -(FI_ENODATA as i32) {
             return Ok(None);

@@ -8,7 +8,9 @@ use bench_core::{Error, Result};
 use super::sys::*;
 use crate::loader;
 
-pub const API_VERSION: u32 = FI_MAJOR_VERSION << 16 | FI_MINOR_VERSION;
+const OLDEST_VERSION: u32 = FI_MAJOR_VERSION << 16 | FI_MINOR_VERSION;
+/// For a program that asks for less, the efa provider turns its device's RDMA and GPU support off.
+const WANTED_VERSION: u32 = 1 << 16 | 18;
 
 /// Calls a function of an object's table, as the header's inline functions do.
 macro_rules! invoke {
@@ -40,6 +42,8 @@ pub struct Library {
     strerror: unsafe extern "C" fn(c_int) -> *const c_char,
     getparams: unsafe extern "C" fn(*mut *mut fi_param, *mut c_int) -> c_int,
     freeparams: unsafe extern "C" fn(*mut fi_param),
+    /// The version of the interface that putget asks for.
+    pub api_version: u32,
     pub about: String,
 }
 
@@ -76,7 +80,7 @@ impl Library {
             version & 0xffff,
             file.as_deref().unwrap_or(name)
         );
-        if version < API_VERSION {
+        if version < OLDEST_VERSION {
             return Err(Error::unsupported(format!(
                 "{about} is too old; putget needs 1.17 or later"
             )));
@@ -89,6 +93,7 @@ impl Library {
             strerror: symbol!(c"fi_strerror", c"FABRIC_1.0"),
             getparams: symbol!(c"fi_getparams", c"FABRIC_1.0"),
             freeparams: symbol!(c"fi_freeparams", c"FABRIC_1.0"),
+            api_version: version.min(WANTED_VERSION),
             about,
         })))
     }
@@ -100,7 +105,8 @@ impl Library {
         let (mut list, mut names) = (null_mut(), Vec::new());
         // SAFETY: the library returns a list whose entries each have a provider's name.
         unsafe {
-            if (self.getinfo)(API_VERSION, null(), null(), NAMES_ONLY, null(), &mut list) == 0 {
+            if (self.getinfo)(self.api_version, null(), null(), NAMES_ONLY, null(), &mut list) == 0
+            {
                 for info in std::iter::successors(list.as_ref(), |info| info.next.as_ref()) {
                     names.push(
                         CStr::from_ptr((*info.fabric_attr).prov_name)
@@ -116,20 +122,25 @@ impl Library {
         names
     }
 
-    /// Only a build with CUDA defines CUDA's settings.
-    pub fn has_cuda(&self) -> bool {
+    /// The variables that this build and its providers read.
+    pub fn parameters(&self) -> Vec<String> {
         let (mut list, mut count) = (null_mut(), 0);
         // SAFETY: the library returns `count` entries with names, which are freed after use.
         unsafe {
             if (self.getparams)(&mut list, &mut count) != 0 || list.is_null() {
-                return false;
+                return Vec::new();
             }
-            let mut names =
-                (0..count as usize).map(|index| CStr::from_ptr((*list.add(index)).name));
-            let found = names.any(|name| name == c"FI_HMEM_CUDA_USE_GDRCOPY");
+            let name =
+                |index| CStr::from_ptr((*list.add(index)).name).to_string_lossy().into_owned();
+            let names = (0..count as usize).map(name).collect();
             (self.freeparams)(list);
-            found
+            names
         }
+    }
+
+    /// Only a build with CUDA defines CUDA's settings.
+    pub fn has_cuda(&self) -> bool {
+        self.parameters().iter().any(|name| name == "FI_HMEM_CUDA_USE_GDRCOPY")
     }
 
     #[inline(always)]

@@ -7,13 +7,14 @@ mod link;
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks, reason = "made by ci/generate")]
 mod sys;
 
-use bench_core::backend::{Backend, Descriptor, Device, OptionSpec, Setup, Values};
+use bench_core::backend::{Backend, Descriptor, Device, OptionSpec, Setup, Values, WithoutEffect};
 use bench_core::buffer::{Buffer, Request};
 use bench_core::case::{Case, Op};
 use bench_core::host::Facts;
 use bench_core::memory::Memory;
 use bench_core::{Connection, Peer, Result};
 
+use crate::loader;
 use crate::memory::{self, Sharing};
 use crate::rendezvous::{self, Scheme};
 use library::Library;
@@ -62,10 +63,20 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     default_memory: |_| "host",
     by_default: true,
     objection: |_| None,
+    without_effect,
+    variable_prefixes: &["FI_", "UCX_"],
     open: |options| {
         Ok(Box::new(Fabric(Library::open(options.get("library").map(String::as_str))?)))
     },
 };
+
+fn without_effect(case: &Case) -> Vec<WithoutEffect> {
+    let mut settings = rendezvous::without_effect(case.op == Op::Rendezvous);
+    if case.op != Op::Send {
+        settings.push(("messages", "it applies only to op send"));
+    }
+    settings
+}
 
 struct Fabric(&'static Library);
 
@@ -76,8 +87,18 @@ impl Backend for Fabric {
 
     fn facts(&self) -> Result<Facts> {
         let has_cuda = if self.0.has_cuda() { "yes" } else { "no" };
-        Ok([("cuda".into(), has_cuda.into()), ("providers".into(), self.0.providers().join(" "))]
+        let api = format!("{}.{}", self.0.api_version >> 16, self.0.api_version & 0xffff);
+        let providers = self.0.providers().join(" ");
+        Ok([("api".into(), api), ("cuda".into(), has_cuda.into()), ("providers".into(), providers)]
             .into())
+    }
+
+    fn unused_variables(&mut self) -> Result<Facts> {
+        let known = self.0.parameters();
+        let is_unknown =
+            |name: &String| name.starts_with("FI_") && !known.is_empty() && !known.contains(name);
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        Ok(loader::with_suggestions(names.filter(is_unknown), &known))
     }
 
     fn device(&mut self, memory: Memory) -> Result<Option<Device>> {

@@ -1550,15 +1550,65 @@ impl Default for fi_msg {
     }
 }
 #[repr(C)]
-#[repr(align(8))]
 #[derive(Default, Copy, Clone)]
 pub struct fi_ops_ep {
-    pub _bindgen_opaque_blob: __BindgenOpaqueArray8<[u8; 64usize]>,
+    pub size: usize,
+    pub cancel: ::std::option::Option<
+        unsafe extern "C" fn(fid: fid_t, context: *mut ::std::os::raw::c_void) -> isize,
+    >,
+    pub getopt: ::std::option::Option<
+        unsafe extern "C" fn(
+            fid: fid_t,
+            level: ::std::os::raw::c_int,
+            optname: ::std::os::raw::c_int,
+            optval: *mut ::std::os::raw::c_void,
+            optlen: *mut usize,
+        ) -> ::std::os::raw::c_int,
+    >,
+    pub setopt: ::std::option::Option<
+        unsafe extern "C" fn(
+            fid: fid_t,
+            level: ::std::os::raw::c_int,
+            optname: ::std::os::raw::c_int,
+            optval: *const ::std::os::raw::c_void,
+            optlen: usize,
+        ) -> ::std::os::raw::c_int,
+    >,
+    pub tx_ctx: ::std::option::Option<
+        unsafe extern "C" fn(
+            sep: *mut fid_ep,
+            index: ::std::os::raw::c_int,
+            attr: *mut fi_tx_attr,
+            tx_ep: *mut *mut fid_ep,
+            context: *mut ::std::os::raw::c_void,
+        ) -> ::std::os::raw::c_int,
+    >,
+    pub rx_ctx: ::std::option::Option<
+        unsafe extern "C" fn(
+            sep: *mut fid_ep,
+            index: ::std::os::raw::c_int,
+            attr: *mut fi_rx_attr,
+            rx_ep: *mut *mut fid_ep,
+            context: *mut ::std::os::raw::c_void,
+        ) -> ::std::os::raw::c_int,
+    >,
+    pub rx_size_left: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep) -> isize>,
+    pub tx_size_left: ::std::option::Option<unsafe extern "C" fn(ep: *mut fid_ep) -> isize>,
 }
 #[allow(clippy::unnecessary_operation, clippy::identity_op)]
 const _: () = {
     ["Size of fi_ops_ep"][::std::mem::size_of::<fi_ops_ep>() - 64usize];
     ["Alignment of fi_ops_ep"][::std::mem::align_of::<fi_ops_ep>() - 8usize];
+    ["Offset of field: fi_ops_ep::size"][::std::mem::offset_of!(fi_ops_ep, size) - 0usize];
+    ["Offset of field: fi_ops_ep::cancel"][::std::mem::offset_of!(fi_ops_ep, cancel) - 8usize];
+    ["Offset of field: fi_ops_ep::getopt"][::std::mem::offset_of!(fi_ops_ep, getopt) - 16usize];
+    ["Offset of field: fi_ops_ep::setopt"][::std::mem::offset_of!(fi_ops_ep, setopt) - 24usize];
+    ["Offset of field: fi_ops_ep::tx_ctx"][::std::mem::offset_of!(fi_ops_ep, tx_ctx) - 32usize];
+    ["Offset of field: fi_ops_ep::rx_ctx"][::std::mem::offset_of!(fi_ops_ep, rx_ctx) - 40usize];
+    ["Offset of field: fi_ops_ep::rx_size_left"]
+        [::std::mem::offset_of!(fi_ops_ep, rx_size_left) - 48usize];
+    ["Offset of field: fi_ops_ep::tx_size_left"]
+        [::std::mem::offset_of!(fi_ops_ep, tx_size_left) - 56usize];
 };
 #[repr(C)]
 #[derive(Default, Copy, Clone)]

@@ -1,5 +1,6 @@
 //! Plants the fault around shm's operations, which all complete inside `post`.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use bench_core::backend::Setup;
@@ -13,10 +14,15 @@ use crate::shm::ShmLink;
 /// How long after its reported completion the `delay` fault delivers a transfer.
 const DELAY: Duration = Duration::from_millis(2);
 
+/// How many operations in flight the `overflow` fault can hold. It loses any more.
+const QUEUE_DEPTH: usize = 4;
+
 type ShmSlot = <ShmLink as Link>::Slot;
 
+#[derive(Clone, Copy)]
 pub struct Slot {
     inner: ShmSlot,
+    token: Token,
     /// The row, if this is one of the side's own operations.
     at: Option<usize>,
     is_flush: bool,
@@ -35,6 +41,9 @@ pub struct FaultyLink {
     first: Option<Vec<u8>>,
     spare: Vec<u8>,
     late: Option<(ShmSlot, Instant)>,
+    /// The operations that a fault under load keeps in flight until the next poll.
+    in_flight: VecDeque<Slot>,
+    posts: u64,
 }
 
 impl FaultyLink {
@@ -52,6 +61,8 @@ impl FaultyLink {
             first: None,
             spare: vec![0; setup.size()],
             late: None,
+            in_flight: VecDeque::with_capacity(setup.depth()),
+            posts: 0,
         })
     }
 
@@ -70,6 +81,10 @@ impl FaultyLink {
         match self.fault.as_str() {
             "flip" => self.spoilt[self.row.len() / 2] ^= 0x10,
             "misplace" => self.spoilt.rotate_left(8.min(self.row.len())),
+            "overwrite" => {
+                let newest = self.in_flight.back().and_then(|slot| slot.at);
+                buffer.read(newest.unwrap_or(at), &mut self.spoilt)?;
+            }
             _ => {}
         }
         buffer.write(at, &self.spoilt)?;
@@ -92,11 +107,15 @@ impl Link for FaultyLink {
             | Work::Atomic { at, .. } => Some(at),
             _ => None,
         };
-        Ok(Slot { inner: self.shm.prepare(work, token)?, at, is_flush: work == Work::Flush })
+        let inner = self.shm.prepare(work, token)?;
+        Ok(Slot { inner, token, at, is_flush: work == Work::Flush })
     }
 
     fn post(&mut self, slot: &mut Slot, more: bool) -> Result<Posted> {
         if self.late.is_some() && (slot.is_flush || slot.at.is_some()) {
+            return Ok(Posted::Busy);
+        }
+        if slot.is_flush && !self.in_flight.is_empty() {
             return Ok(Posted::Busy);
         }
         let Some(at) = slot.at else { return self.shm.post(&mut slot.inner, more) };
@@ -105,8 +124,15 @@ impl Link for FaultyLink {
             self.good_posts_left -= u64::from(posted != Posted::Busy);
             return Ok(posted);
         }
+        self.posts += 1;
         match self.fault.as_str() {
             "drop" => return Ok(Posted::Done),
+            "skip" if !self.posts.is_multiple_of(10) => return Ok(Posted::Done),
+            "overflow" if self.in_flight.len() == QUEUE_DEPTH => return Ok(Posted::Done),
+            "overflow" | "overwrite" => {
+                self.in_flight.push_back(*slot);
+                return Ok(Posted::Pending);
+            }
             "flip" | "replay" | "misplace" => return self.spoil(&mut slot.inner, at),
             "delay" => {
                 self.late = Some((slot.inner, Instant::now() + DELAY));
@@ -126,7 +152,14 @@ impl Link for FaultyLink {
         self.shm.post(&mut slot.inner, more)
     }
 
-    fn poll(&mut self, _: impl FnMut(Token)) -> Result<()> {
+    fn poll(&mut self, mut completed: impl FnMut(Token)) -> Result<()> {
+        while let Some(&Slot { mut inner, token, at: Some(at), .. }) = self.in_flight.front() {
+            if self.spoil(&mut inner, at)? == Posted::Busy {
+                break;
+            }
+            self.in_flight.pop_front();
+            completed(token);
+        }
         if let Some((slot, due)) = &mut self.late
             && Instant::now() >= *due
             && self.shm.post(slot, false)? == Posted::Done

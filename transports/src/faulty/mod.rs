@@ -1,5 +1,9 @@
 //! A back end that goes wrong on purpose, to prove that putget notices. It is shm with one fault,
 //! and exists only in test builds.
+//!
+//! Three faults spare a lone transfer and appear only under load. `skip` loses nine operations in
+//! ten. `overflow` loses those that do not fit a short queue. `overwrite` gives every operation in
+//! flight the bytes of the newest, as a bounce buffer does that is reused too early.
 
 mod link;
 
@@ -23,8 +27,19 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
             name: "fault",
             help: "what goes wrong in a side's own operations",
             values: Values::OneOf(&[
-                "none", "drop", "flip", "replay", "misplace", "delay", "allocate", "error",
-                "crash", "hang",
+                "none",
+                "drop",
+                "flip",
+                "replay",
+                "misplace",
+                "delay",
+                "allocate",
+                "error",
+                "crash",
+                "hang",
+                "skip",
+                "overflow",
+                "overwrite",
             ]),
             per_side: true,
         },
@@ -44,6 +59,8 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     default_memory: |_| "host",
     by_default: false,
     objection: crate::shm::DESCRIPTOR.objection,
+    without_effect: |_| Vec::new(),
+    variable_prefixes: &[],
     open: |_| Ok(Box::new(Faulty { segments: Vec::new() })),
 };
 

@@ -82,17 +82,17 @@ extern "C" __global__ void atomic(void *word, void *fetched, u64 size, u64 op, u
     }
 }
 
-// The resident kernel stays on the GPU and copies message n, from row n modulo `rows`, once the host
-// has posted more than n. cuda/engine/resident.rs has the same structures.
+// The resident kernel stays on the GPU and copies message n once the host has posted more than n.
+// Messages take their rows as RowOrder in layout.rs says. cuda/engine/resident.rs has the same structures.
 
 struct Doorbell { u64 posted, payload; };
 
 struct Orders {
     u8 *to;
     const u8 *from;
-    u64 len, stride, rows, chunk;
-    // The first message of this launch.
-    u64 first;
+    u64 len, stride, rows, period, chunk;
+    // The first message of this launch, and its position in the period.
+    u64 first, position;
     // Whether the message travels in the doorbell, and whether it goes to this GPU's own memory.
     u64 is_inline, is_local;
     // In host memory. `state` becomes RUNNING, and at the end STOP with the count of messages taken.
@@ -213,13 +213,14 @@ extern "C" __global__ void __launch_bounds__(512, 2) resident(Orders orders) {
         return;
     }
     u32 workers = gridDim.x > 1 ? gridDim.x - 1 : 1, ticket = gridDim.x > 1 ? blockIdx.x - 1 : 0;
-    u32 chunks = (orders.len + orders.chunk - 1) / orders.chunk, rows = orders.rows;
-    u32 row = orders.first % rows, chunk = ticket, unreported = 0;
+    u32 chunks = (orders.len + orders.chunk - 1) / orders.chunk, period = orders.period;
+    u32 last_row = orders.rows - 1, position = orders.position, chunk = ticket, unreported = 0;
     Doorbell seen = {0, 0};
     Patience patience = {0};
     for (u64 message = orders.first;;) {
         u32 passed = chunk / chunks;
-        message += passed, row = (row + passed) % rows, chunk %= chunks;
+        message += passed, position = (position + passed) % period, chunk %= chunks;
+        u32 row = position < last_row ? position : last_row;
         if (threadIdx.x == 0) {
             if (seen.posted <= message) seen = await(orders, message, deadline, patience);
             posted = seen.posted & ~STOP;

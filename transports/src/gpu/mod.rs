@@ -9,7 +9,7 @@ mod pinned;
 use std::ffi::{CStr, CString};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use bench_core::backend::Device;
+use bench_core::backend::{Device, GpuLimits};
 use bench_core::{Context, Error, Result, host};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
@@ -159,8 +159,24 @@ impl Gpu {
             near_cpus: read("local_cpulist")
                 .and_then(|l| host::parse_cpus(&l).ok())
                 .unwrap_or_default(),
-            ceiling: link().filter(|_| self.attribute(coherent) == 0),
+            gpu: Some(GpuLimits {
+                pcie_bytes_per_s: link().filter(|_| self.attribute(coherent) == 0),
+                copy_bytes_per_s: copy_limit(
+                    self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE),
+                    self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH),
+                ),
+                cache_bytes: self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE) as u64,
+                free_bytes: self.free_bytes()? as u64,
+            }),
         })
+    }
+
+    /// Also makes the GPU current.
+    pub fn free_bytes(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        self.enter()?;
+        // SAFETY: the outputs are live integers.
+        unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }.map(|()| free)
     }
 
     /// Also makes the GPU current.
@@ -190,6 +206,11 @@ impl Gpu {
     }
 }
 
+/// The bus moves data twice in each cycle of the memory's clock, and a copy crosses it twice.
+fn copy_limit(clock_khz: i32, bus_bits: i32) -> Option<f64> {
+    Some(f64::from(clock_khz) * 1e3 * f64::from(bus_bits) / 8.0).filter(|&limit| limit > 0.0)
+}
+
 /// From sysfs's `32.0 GT/s PCIe` and `16`.
 fn ceiling(speed: &str, width: &str) -> Option<f64> {
     let gigatransfers: f64 = speed.split_whitespace().next()?.parse().ok()?;
@@ -200,6 +221,13 @@ fn ceiling(speed: &str, width: &str) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// NVIDIA gives 3.35 TB/s for an H100 SXM's memory, counting reads and writes.
+    #[test]
+    fn a_copy_gets_half_of_the_memory_bus() {
+        assert_eq!(copy_limit(2_619_000, 5120), Some(1_676_160e6));
+        assert_eq!(copy_limit(0, 5120), None);
+    }
 
     #[test]
     fn link_ceilings_match_the_standard() {

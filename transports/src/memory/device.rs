@@ -21,9 +21,7 @@ pub struct DeviceBuffer {
 impl DeviceBuffer {
     pub fn allocate(Request { memory, len, .. }: Request) -> Result<Self> {
         let gpu = Gpu::get(memory.device)?;
-        let (mut free, mut total, mut address) = (0, 0, 0);
-        // SAFETY: the outputs are live integers.
-        unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        let (free, mut address) = (gpu.free_bytes()?, 0);
         // Managed memory takes none of the card until it is touched, and oversubscribing it can
         // hang the GPU. So each buffer gets at most a share that all of a trial's could have.
         let room = if memory.kind == Kind::CudaManaged { free / 4 } else { free };

@@ -12,7 +12,7 @@ use bench_core::{Context, Error, Result, host};
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::{Sharing, within};
+use super::{Sharing, numa, within};
 use crate::gpu::{Gpu, Pin, PinnedBlock};
 
 pub struct HostBuffer {
@@ -84,7 +84,7 @@ impl HostBuffer {
         owner: impl Send + Sync + 'static,
     ) -> Result<Self> {
         let Request { memory, len, numa } = request;
-        numa.map_or(Ok(()), |node| bind(address, len, node))?;
+        numa.map_or(Ok(()), |node| numa::bind(address, len, node))?;
         Ok(Self { address, len, memory, file: None, _pin: None, _owner: Box::new(owner) })
     }
 
@@ -115,40 +115,6 @@ fn map_huge(len: usize) -> Result<(MmapRaw, Option<File>)> {
             len.div_ceil(page)
         ))
     })
-}
-
-fn bind(address: usize, len: usize, node: u32) -> Result<()> {
-    const MPOL_MF_MOVE: libc::c_uint = 2;
-    let nodes = host::read("/sys/devices/system/node/has_memory").unwrap_or_else(|| "0".into());
-    if !host::parse_cpus(&nodes).is_ok_and(|nodes| nodes.contains(&(node as usize))) {
-        let message = format!("there is no NUMA node {node} with memory; choose from {nodes}");
-        return Err(Error::unsupported(message));
-    }
-    let mut mask = vec![0u64; node as usize / 64 + 1];
-    mask[node as usize / 64] = 1 << (node % 64);
-    let start = address - address % rustix::param::page_size();
-    // SAFETY: mbind changes where pages lie, not what they hold. It reads one bit less than it is
-    // told, which is all of `mask`.
-    let status = unsafe {
-        let (len, bits) = (address + len - start, 64 * mask.len() + 1);
-        libc::syscall(
-            libc::SYS_mbind,
-            start,
-            len,
-            libc::MPOL_BIND,
-            mask.as_ptr(),
-            bits,
-            MPOL_MF_MOVE,
-        )
-    };
-    if status == 0 {
-        return Ok(());
-    }
-    Err(Error::unsupported(format!(
-        "binding memory to NUMA node {node}: {}; a container needs CAP_SYS_NICE and that node in \
-         its cpuset",
-        io::Error::last_os_error()
-    )))
 }
 
 impl Storage for HostBuffer {

@@ -3,6 +3,7 @@
 mod device;
 mod host;
 mod mapped;
+mod numa;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use bench_core::memory::Memory;
 use crate::gpu::Gpu;
 pub use host::{HostBuffer, check_room, copy, huge_page_size};
 pub use mapped::{Mapped, Remote, admit, open_export};
+pub use numa::allocating_on;
 
 /// Whether another process must be able to map a host buffer.
 #[derive(Clone, Copy, PartialEq)]

@@ -39,6 +39,8 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     ],
     default_memory: |_| "host",
     by_default: true,
+    without_effect: |case| rendezvous::without_effect(case.op == Op::Rendezvous),
+    variable_prefixes: &["HG_", "NA_", "FI_", "UCX_"],
     objection,
     open: |options| {
         Ok(Box::new(Mercury(Library::open(options.get("library").map(String::as_str))?)))

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU8, compiler_fence, fence};
 use bench_core::backend::Setup;
 use bench_core::buffer::Buffer;
 use bench_core::case::Op;
+use bench_core::layout::Rows;
 use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
 use bench_core::memory::{Kind, Pair};
 use bench_core::{Context, Peer, Result};
@@ -21,8 +22,8 @@ use crate::word;
 #[derive(Clone, Copy)]
 pub enum Slot {
     Copy { from: usize, to: usize },
-    Announce { from: usize, to: usize },
-    Arrival { flag: usize },
+    Announce { from: usize, to: usize, row: usize },
+    Arrival { flag: usize, row: usize },
     Send { from: usize },
     Receive { to: usize },
     Atomic { word: usize, fetched: usize, operand: u64, compare: u64 },
@@ -33,6 +34,7 @@ pub enum Slot {
 pub struct ShmLink {
     op: Op,
     size: usize,
+    rows: Rows,
     local: Pair<usize>,
     remote: Pair<usize>,
     mailbox: Mailbox,
@@ -60,6 +62,7 @@ impl ShmLink {
         Ok(Self {
             op: setup.case.op,
             size: setup.size(),
+            rows: setup.layout.rows,
             local: setup.addresses(),
             remote: Pair { source, destination },
             mailbox: Mailbox::connect(peer)?,
@@ -80,9 +83,13 @@ impl Link for ShmLink {
         Ok(match (work, &self.file) {
             (Work::Put { at, announce }, _) => {
                 let (from, to) = (local.source + at, remote.destination + at);
-                if announce { Slot::Announce { from, to } } else { Slot::Copy { from, to } }
+                let row = self.rows.index_of(at);
+                if announce { Slot::Announce { from, to, row } } else { Slot::Copy { from, to } }
             }
-            (Work::Arrival { at }, _) => Slot::Arrival { flag: local.destination + at + self.size },
+            (Work::Arrival { at }, _) => Slot::Arrival {
+                flag: local.destination + at + self.size,
+                row: self.rows.index_of(at),
+            },
             (Work::Get { at }, _) => {
                 Slot::Copy { from: remote.source + at, to: local.destination + at }
             }
@@ -116,13 +123,12 @@ impl Link for ShmLink {
                     // The compiler must not merge repeated copies of the same bytes.
                     compiler_fence(SeqCst);
                 }
-                Slot::Announce { from, to } => {
+                Slot::Announce { from, to, row } => {
                     copy(from, to, self.size);
                     let flag = AtomicU8::from_ptr((to + self.size) as *mut u8);
-                    flag.store(self.announced.value(), Release);
-                    self.announced.advance();
+                    flag.store(self.announced.next(row), Release);
                 }
-                Slot::Arrival { flag } => done = self.arrived.take(flag),
+                Slot::Arrival { flag, row } => done = self.arrived.take(row, flag),
                 Slot::Send { from } => {
                     done = self.ring.as_mut().is_some_and(|ring| ring.write(from))
                 }

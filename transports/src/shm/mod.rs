@@ -35,6 +35,8 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     default_memory: |_| "host",
     by_default: true,
     objection,
+    without_effect: |case| rendezvous::without_effect(is_rendezvous(case)),
+    variable_prefixes: &[],
     open: |_| Ok(Box::new(Shm)),
 };
 
@@ -42,6 +44,10 @@ fn objection(case: &Case) -> Option<String> {
     let message = "shm copies with the CPU and cannot share GPU memory; use transport cuda or ucx, \
                    or memory host, huge or pinned";
     case.memory.on_device().then(|| message.into())
+}
+
+fn is_rendezvous(case: &Case) -> bool {
+    case.op == Op::Rendezvous || case.op == Op::Send && case.size > EAGER_LIMIT
 }
 
 struct Shm;
@@ -61,9 +67,7 @@ impl Backend for Shm {
 
     fn connect(&mut self, setup: &Setup, peer: &mut Peer) -> Result<Connection> {
         let case = setup.case;
-        let large = case.op == Op::Send && case.size > EAGER_LIMIT;
-        let scheme =
-            (case.op == Op::Rendezvous || large).then(|| Scheme::chosen(case, Scheme::Pull));
+        let scheme = is_rendezvous(case).then(|| Scheme::chosen(case, Scheme::Pull));
         let eager = case.op.is_message() && scheme.is_none();
         rendezvous::connect(ShmLink::connect(setup, eager, peer)?, scheme, setup)
     }

@@ -7,7 +7,6 @@ use std::net::TcpStream;
 use bench_core::backend::Setup;
 use bench_core::buffer::Buffer;
 use bench_core::case::Op;
-use bench_core::layout::Rows;
 use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
 use bench_core::memory::Pair;
 use bench_core::{Context, Error, Peer, Result, host};
@@ -81,7 +80,7 @@ impl TcpLink {
             op: setup.case.op,
             size: setup.size(),
             local: setup.addresses(),
-            extent: Rows::of(setup.case).extent(),
+            extent: setup.layout.rows.extent(),
             landing: Landing::Nothing,
             receives: VecDeque::with_capacity(operations),
             unanswered: VecDeque::with_capacity(operations),

@@ -30,6 +30,8 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     default_memory: |_| "host",
     by_default: true,
     objection,
+    without_effect: |case| rendezvous::without_effect(case.op == Op::Rendezvous),
+    variable_prefixes: &[],
     open: |_| Ok(Box::new(Tcp)),
 };
 

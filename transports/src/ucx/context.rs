@@ -1,6 +1,6 @@
 //! The loaded library, its contexts, and memory registered with them.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, OsString, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use bench_core::case::{Case, Op};
 use bench_core::memory::{Kind, Memory};
 use bench_core::{Error, Result};
 
+use super::fence;
 use super::options::is;
 use super::request::flags_puts;
 use super::sys::*;
@@ -128,6 +129,19 @@ fn memory_type(memory: Memory) -> ucs_memory_type_t {
     }
 }
 
+/// People try several values of a variable by writing them with commas, which UCX takes as one value.
+fn advise_on_lists(error: Error) -> Error {
+    let is_list = |(name, value): (OsString, OsString)| {
+        name.as_encoded_bytes().starts_with(b"UCX_") && value.as_encoded_bytes().contains(&b',')
+    };
+    if !std::env::vars_os().any(is_list) {
+        return error;
+    }
+    Error::failed(format!(
+        "{error}; a comma is part of a variable's value, so to try several values, repeat the flag --env"
+    ))
+}
+
 impl Context {
     pub fn new(library: &'static Library, needs: Needs) -> Result<Self> {
         let params = ucp_params_t {
@@ -136,21 +150,19 @@ impl Context {
             mt_workers_shared: needs.threaded.into(),
             ..Default::default()
         };
-        let is_users = |name| std::env::var_os(name).is_some();
-        let may_choose_fence = library.version >= (1, 19)
-            && !is_users("UCX_FENCE_MODE")
-            && !is_users("UCX_PROTO_ENABLE");
+        let fence_mode =
+            fence::Environment::read().chosen_mode(library.version).filter(|_| needs.fences);
         let settings = [
             needs.rendezvous_from.map(|size| (c"RNDV_THRESH", size)),
             // Without it, UCX leaves the tables for one-sided operations out of what it prints.
             Some((c"PROTO_INFO", c"y")),
-            // The default fence waits for a round trip. This one does so only between two lanes.
-            (needs.fences && may_choose_fence).then_some((c"FENCE_MODE", c"ep_based")),
+            fence_mode.map(|mode| (c"FENCE_MODE", mode)),
         ];
         let (mut config, mut handle) = (null_mut(), null_mut());
         // SAFETY: every pointer is live, and the configuration is released once.
         unsafe {
-            call!(library, ucp_config_read(null(), null(), &mut config))?;
+            call!(library, ucp_config_read(null(), null(), &mut config))
+                .map_err(advise_on_lists)?;
             let modified = settings.into_iter().flatten().try_for_each(|(name, value)| {
                 call!(library, ucp_config_modify(config, name.as_ptr(), value.as_ptr()))
             });

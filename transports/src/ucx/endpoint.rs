@@ -196,11 +196,17 @@ impl Endpoint {
 
     /// The agent's deadline bounds this.
     fn wait(&self, request: ucs_status_ptr_t, tried: &str) -> Result<()> {
+        /// A put's flush waits here on the clock, where a system call would show.
+        const POLLS_BEFORE_YIELDING: u64 = 1000;
         let mut status = outcome(request);
         if status == UCS_INPROGRESS {
+            let mut polls = 0u64;
             while status == UCS_INPROGRESS {
                 self.progress();
-                std::thread::yield_now();
+                polls += 1;
+                if polls > POLLS_BEFORE_YIELDING {
+                    std::thread::yield_now();
+                }
                 // SAFETY: the request is live.
                 status = unsafe { self.library.api.ucp_request_check_status(request) };
             }
@@ -210,7 +216,7 @@ impl Endpoint {
         self.library.check(status, tried)
     }
 
-    fn flush(&self) -> Result<()> {
+    pub fn flush(&self) -> Result<()> {
         // SAFETY: the endpoint is live.
         let request = unsafe { self.library.api.ucp_ep_flush_nbx(self.ep, &Default::default()) };
         self.wait(request, "ucp_ep_flush_nbx")

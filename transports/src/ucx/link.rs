@@ -8,12 +8,14 @@ use std::sync::atomic::{AtomicU8, Ordering::Release};
 use bench_core::backend::Setup;
 use bench_core::buffer::Buffer;
 use bench_core::case::{Case, Mode, Op};
+use bench_core::layout::RowOrder;
 use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
 use bench_core::memory::Pair;
 use bench_core::{Peer, Result};
 
 use super::context::{Context, Registration, call};
 use super::endpoint::Endpoint;
+use super::fence::{self, Fence};
 use super::inbox::{self, Meaning, Wanted};
 use super::messages::Matcher;
 use super::options::is;
@@ -48,6 +50,7 @@ pub struct UcxLink {
     /// The same buffer as this process has it, if that is shared memory.
     mapped: Option<usize>,
     in_order: bool,
+    fence: Fence,
     tag_mask: ucp_tag_t,
     sleeps: bool,
     /// For the data of an announced put, whose completion tells the loops nothing.
@@ -85,6 +88,7 @@ impl UcxLink {
         let mine = exposed.as_ref().filter(|_| !case.op.is_message()).map(pack).transpose()?;
         let theirs = endpoint.exchange(&mine, peer)?;
         let (mut path_of_key, mut in_order, mut mapped) = (None, false, None);
+        let mut fence = Fence::Weak;
         if let Some((address, key)) = &theirs {
             let before = endpoint.worker_info()?;
             endpoint.unpack_key(key)?;
@@ -93,13 +97,16 @@ impl UcxLink {
             let mut needs_mapping = case.op == Op::Add;
             if flags_puts(case) {
                 let lanes = endpoint.info()?;
-                let or_by_lanes = |path: Option<String>, case| {
-                    path.unwrap_or_else(|| path::of_sender(case, &lanes, &after, None))
+                let path_of = |size| {
+                    let case = &Case { size, ..case.clone() };
+                    path::of_key(case, &before, &after)
+                        .unwrap_or_else(|| path::of_sender(case, &lanes, &after, None))
                 };
-                let flagged = &Case { size: case.size + 1, ..case.clone() };
-                let with_flag = or_by_lanes(path::of_key(flagged, &before, &after), flagged);
-                in_order = path::is_in_order(&with_flag);
-                needs_mapping = path::is_by_stores(&or_by_lanes(path_of_key.clone(), case));
+                let (data, flag) = (path_of(case.size), path_of(1));
+                in_order = path::is_in_order(&path_of(case.size + 1));
+                needs_mapping = path::is_by_stores(&data);
+                let one_lane = path::share_a_lane(&data, &flag);
+                fence = fence::Environment::read().fence(endpoint.library.version, one_lane);
             }
             if needs_mapping {
                 mapped = endpoint.mapping_of(*address);
@@ -119,6 +126,7 @@ impl UcxLink {
             remote: theirs.map_or(0, |(address, _)| address as u64),
             mapped,
             in_order,
+            fence,
             tag_mask: if is(case, "wildcard", "on") { 0 } else { !0 },
             sleeps: is(case, "wait", "event"),
             quiet,
@@ -233,20 +241,21 @@ impl Link for UcxLink {
                     matcher.receive(&self.endpoint, Wanted { to, at, count: size, token, params })
                 }
                 Call::OrderedPut => {
-                    local.cast::<u8>().add(size).write(self.announced.value());
-                    self.announced.advance();
+                    local.cast::<u8>().add(size).write(self.announced.next(slot.row));
                     start!(ucp_put_nbx(ep, local, size + 1, remote, key, params))
                 }
                 Call::FlaggedPut => {
                     let put =
                         start!(ucp_put_nbx(ep, local, size, remote, key, &self.quiet.params))?;
-                    let flag = self.announced.value();
-                    self.announced.advance();
+                    let flag = self.announced.next(slot.row);
                     if let (Posted::Done, Some(base)) = (put, self.mapped) {
                         AtomicU8::from_ptr((base + slot.at + size) as *mut u8).store(flag, Release);
                         return Ok(Posted::Done);
                     }
-                    call!(library, ucp_worker_fence(worker))?;
+                    match self.fence {
+                        Fence::Flush => self.endpoint.flush()?,
+                        Fence::Weak | Fence::Strong => call!(library, ucp_worker_fence(worker))?,
+                    }
                     start!(ucp_put_nbx(ep, byte(flag), 1, remote + size as u64, key, params))
                 }
                 Call::SignalledPut => {
@@ -256,7 +265,9 @@ impl Link for UcxLink {
                     }
                     self.signal(Signal::Arrived).map(|_| Posted::Done)
                 }
-                Call::FlagArrival if self.arrived.take(slot.local + size) => Ok(Posted::Done),
+                Call::FlagArrival if self.arrived.take(slot.row, slot.local + size) => {
+                    Ok(Posted::Done)
+                }
                 Call::FlagArrival => Ok(Posted::Busy),
                 Call::SignalArrival => Ok(self.taken.next(self.signals(Signal::Arrived))),
                 Call::Register => self.register(slot.local).map(|()| Posted::Done),
@@ -298,14 +309,17 @@ impl Link for UcxLink {
         let (endpoint, worker) = (self.endpoint.info()?, self.endpoint.worker_info()?);
         // In a rendezvous the receiver has the last word on how the data moves.
         let fetch = self.endpoint.exchange(&path::of_fetch(&self.case, &worker), peer)?;
-        Ok(self
-            .path_of_key
-            .take()
-            .unwrap_or_else(|| path::of_sender(&self.case, &endpoint, &worker, fetch)))
+        let path = self.path_of_key.take();
+        let path = path.unwrap_or_else(|| path::of_sender(&self.case, &endpoint, &worker, fetch));
+        let is_fenced = !self.in_order && self.mapped.is_none() && self.fence != Fence::Weak;
+        let waits = self.case.op == Op::Put
+            && self.case.is_ping_pong()
+            && (is_fenced || self.case.memory.on_device());
+        Ok(if waits { path + ", and a round trip to flush each put" } else { path })
     }
 
-    fn enter(&mut self) -> Result<()> {
-        self.endpoint.inbox.to_verify.set(self.case.buffers());
+    fn enter(&mut self, order: RowOrder, _: u64) -> Result<()> {
+        self.endpoint.inbox.to_verify.set(order.period as u64);
         super::enter_gpus(&self.case);
         self.buffers.enter()
     }

@@ -3,6 +3,7 @@
 mod context;
 mod endpoint;
 mod facts;
+mod fence;
 mod inbox;
 mod link;
 mod messages;
@@ -14,6 +15,7 @@ mod stream;
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks, reason = "made by ci/generate")]
 mod sys;
 mod unattended;
+mod variables;
 
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -21,6 +23,7 @@ use bench_core::backend::{Backend, Descriptor, Device, Setup};
 use bench_core::buffer::{Buffer, Request, Storage};
 use bench_core::case::{Case, Op, Settings};
 use bench_core::host::Facts;
+use bench_core::layout::Rows;
 use bench_core::memory::{Kind, Memory, Pair};
 use bench_core::{Connection, Error, Peer, Result};
 
@@ -51,6 +54,8 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     default_memory: |_| "host",
     by_default: true,
     objection: options::objection,
+    without_effect: options::without_effect,
+    variable_prefixes: &["UCX_"],
     open: Ucx::open,
 };
 
@@ -99,7 +104,8 @@ impl Ucx {
             return memory::allocate(request, Sharing::Private);
         }
         memory::check_room(request.len)?;
-        let registration = Arc::new(context.allocate(request.len)?);
+        let registration =
+            Arc::new(memory::allocating_on(request.numa, || context.allocate(request.len))?);
         self.allocated.retain(|earlier| earlier.strong_count() > 0);
         self.allocated.push(Arc::downgrade(&registration));
         // SAFETY: UCX allocated at least that much, and frees it when the registration is dropped.
@@ -146,8 +152,17 @@ impl Backend for Ucx {
         facts::of(self.library)
     }
 
+    fn unused_variables(&mut self) -> Result<Facts> {
+        variables::unused(self.library)
+    }
+
     fn device(&mut self, memory: Memory) -> Result<Option<Device>> {
         memory::device(memory)
+    }
+
+    fn row_bytes(&self, case: &Case) -> usize {
+        let Pair { source, destination } = Scatter::of(case).unwrap_or_default();
+        Rows::of(case, 1).stride.max(source.or(destination).map_or(0, |scatter| scatter.row_stride))
     }
 
     fn allocate(&mut self, case: &Case, request: Request) -> Result<Buffer> {
@@ -156,7 +171,7 @@ impl Backend for Ucx {
         else {
             return self.allocate_plain(case, request);
         };
-        let len = request.len.max(scatter.extent());
+        let len = request.len.max(scatter.extent(request.len));
         let buffer = self.allocate_plain(case, Request { len, ..request })?;
         let scattered = Arc::new(Scattered { buffer, scatter: OnceLock::new() });
         self.scattered.retain(|earlier| earlier.strong_count() > 0);

@@ -1,8 +1,8 @@
 //! The back end's options, and the cases that they do not suit.
 
-use bench_core::backend::{OptionSpec, Values};
+use bench_core::backend::{OptionSpec, Values, WithoutEffect};
 use bench_core::case::{Case, Op};
-use bench_core::memory::Pair;
+use bench_core::memory::{Kind, Pair};
 
 use super::scatter::Scatter;
 
@@ -82,6 +82,20 @@ pub fn iov_ends(case: &Case) -> Pair<bool> {
 
 pub fn header_len(case: &Case) -> usize {
     case.option("am-header").and_then(|text| text.parse().ok()).unwrap_or(0)
+}
+
+pub fn without_effect(case: &Case) -> Vec<WithoutEffect> {
+    let mut settings = vec![("UCX_PROTO_INFO", "putget sets it, to learn the path")];
+    if matches!(case.op, Op::Eager | Op::Rendezvous) {
+        settings.push((
+            "UCX_RNDV_THRESH",
+            "this operation sets the threshold itself; use op send to tune it",
+        ));
+    }
+    if !case.memory.has(Kind::Host) || case.op == Op::Register {
+        settings.push(("allocator", "UCX allocates only the `host` buffers of a transfer"));
+    }
+    settings
 }
 
 pub fn objection(case: &Case) -> Option<String> {

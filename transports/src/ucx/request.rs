@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bench_core::case::{Case, Mode, Op};
+use bench_core::layout::Rows;
 use bench_core::link::{Token, Work};
 
 use super::context::Registration;
@@ -135,6 +136,7 @@ pub struct Slot {
     pub local: usize,
     pub count: usize,
     pub at: usize,
+    pub row: usize,
     pub token: Token,
     pub prepared: Box<Prepared>,
 }
@@ -191,6 +193,9 @@ impl Slot {
             // For compare-swap, UCX takes the value to swap in from the reply buffer.
             prepared.value = if case.op == Op::CompareSwap { compare } else { operand };
         }
-        Self { call, local, count, at, token, prepared }
+        // A flush has no offset, and so no row.
+        let rows = Rows::of(case, 1);
+        let row = rows.index_of(at.max(rows.start));
+        Self { call, local, count, at, row, token, prepared }
     }
 }

@@ -23,7 +23,7 @@ const MOST_SEGMENTS: u64 = 4096;
 pub struct Scatter {
     rows: Rows,
     segments: Vec<Segment>,
-    row_stride: usize,
+    pub row_stride: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -70,7 +70,7 @@ impl Scatter {
             segments.push(Segment { in_message, in_row, len });
             in_message += len;
         }
-        let rows = Rows::of(case);
+        let rows = Rows::of(case, case.buffers() as usize);
         let row_stride = stride.map_or(rows.stride, |stride| stride * segments.len());
         if row_stride.saturating_mul(rows.count) as u64 > MAX_BYTES {
             return Err("with this stride the buffers span too much; lower it".into());
@@ -82,9 +82,9 @@ impl Scatter {
         })
     }
 
-    /// The length of a buffer that holds every segment of every row.
-    pub fn extent(&self) -> usize {
-        self.rows.start + self.rows.count * self.row_stride
+    /// The length of a buffer that holds the segments of as many rows as `len` plain bytes do.
+    pub fn extent(&self, len: usize) -> usize {
+        self.rows.start + self.rows.index_of(len) * self.row_stride
     }
 
     /// For each part of `len` bytes at `at`: its offset in the buffer, and its range in those bytes.
@@ -191,7 +191,7 @@ mod tests {
     fn segments_lie_a_stride_apart_or_touch() {
         let strided = scatter(30, &[("segments", "10+20"), ("stride", "100")]).unwrap();
         assert_eq!(pieces(&strided, 1), [(205, 10), (305, 20)]);
-        assert_eq!(strided.extent(), 405);
+        assert_eq!(strided.extent(strided.rows.extent()), 405);
         assert!(strided.parts(5 + 8, 4).eq([(13, 0..2), (105, 2..4)]));
         assert_eq!(
             pieces(&scatter(8, &[("segments", "3")]).unwrap(), 1),

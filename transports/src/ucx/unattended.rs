@@ -6,6 +6,7 @@ use std::cell::Cell;
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
+use bench_core::layout::RowOrder;
 use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
 use bench_core::{Context, Error, Peer, Result};
 
@@ -78,8 +79,8 @@ impl Link for Unattended {
         self.link.path(peer)
     }
 
-    fn enter(&mut self) -> Result<()> {
-        self.link.enter()
+    fn enter(&mut self, order: RowOrder, count: u64) -> Result<()> {
+        self.link.enter(order, count)
     }
 
     fn close(&mut self, peer: &mut Peer) -> Result<()> {

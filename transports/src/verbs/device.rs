@@ -149,8 +149,7 @@ impl Port {
     pub fn describe(&self) -> Device {
         let near = host::read(format!("/sys/class/infiniband/{}/device/local_cpulist", self.name));
         let near_cpus = near.and_then(|list| host::parse_cpus(&list).ok()).unwrap_or_default();
-        // Traffic between two processes on one port never reaches the wire, so its rate is no limit.
-        Device { name: format!("{} port {}", self.name, self.number), near_cpus, ceiling: None }
+        Device { name: format!("{} port {}", self.name, self.number), near_cpus, gpu: None }
     }
 }
 

@@ -49,6 +49,8 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     default_memory: |_| "host",
     by_default: true,
     objection,
+    without_effect: options::without_effect,
+    variable_prefixes: &[],
     open: Verbs::open,
 };
 
@@ -115,6 +117,10 @@ impl Backend for Verbs {
     fn device(&mut self, memory: Memory) -> Result<Option<Device>> {
         Ok(memory::device(self.own_memory.unwrap_or(memory))?
             .or_else(|| Some(self.port.describe())))
+    }
+
+    fn always_uses_nic(&self) -> bool {
+        true
     }
 
     fn allocate(&mut self, _: &Case, request: Request) -> Result<Buffer> {

@@ -1,7 +1,8 @@
 //! The back end's options, and what they come to for one side of a case.
 
-use bench_core::backend::{OptionSpec, Setup, Values};
-use bench_core::case::{Mode, Op};
+use bench_core::Side;
+use bench_core::backend::{OptionSpec, Setup, Values, WithoutEffect};
+use bench_core::case::{Case, Mode, Op};
 
 use crate::rendezvous;
 
@@ -81,6 +82,22 @@ pub const OPTIONS: &[OptionSpec] = &[
     rendezvous::OPTION,
 ];
 
+pub fn without_effect(case: &Case) -> Vec<WithoutEffect> {
+    let mut settings = rendezvous::without_effect(case.op == Op::Rendezvous);
+    if case.op != Op::Put || case.is_ping_pong() && case.option("put") == Some("write") {
+        settings.push(("put", "it is for op put, and in latency mode that is always write-imm"));
+    }
+    if case.option("connect") != Some("rdma-cm") {
+        settings.push(("address", "it applies only with connect=rdma-cm"));
+    }
+    let has_own_memory =
+        Side::BOTH.iter().any(|&side| case.options[side].contains_key("own-memory"));
+    if !case.memory.on_device() && !has_own_memory {
+        settings.push(("gpu-registration", "it applies only to GPU memory"));
+    }
+    settings
+}
+
 /// What perftest inlines in its latency tests.
 const LATENCY_INLINE: u32 = 220;
 /// As in perftest, each larger message gets its own completion.
@@ -131,7 +148,8 @@ impl Tuning {
         let qps = number("qps").unwrap_or(1) as usize;
         let usual_receives = RECEIVE_DEPTH.max(2 * setup.depth()).div_ceil(qps);
         // Slots are reused in order and queue pairs in turn, so each has its share in flight.
-        let slots = setup.depth().next_multiple_of(case.buffers() as usize);
+        let slots = setup.layout.orders().map(|order| setup.depth().next_multiple_of(order.period));
+        let slots = slots[0].max(slots[1]);
         Self {
             gid_index: number("gid-index").map(|index| index as u8),
             mtu: number("mtu"),

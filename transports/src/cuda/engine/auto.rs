@@ -10,11 +10,14 @@ use crate::cuda::route::has_pageable;
 const TRY: Duration = Duration::from_millis(3);
 /// A later engine must be this much faster, so that noise does not change the path between repeats.
 const MARGIN: f64 = 1.03;
+/// Each buffer is a node of a graph. More than these take too long to make just for a try.
+const MAX_GRAPH_BUFFERS: usize = 4096;
 
 pub fn fastest(task: Task) -> Result<Engine> {
     let case = task.case;
     let is_fit = |name: &&str| match *name {
         "sm" => !has_pageable(case),
+        "graph" if task.layout.rotation.rows > MAX_GRAPH_BUFFERS => false,
         "resident" if is_contended(case) => false,
         _ => objection(case, name).is_none(),
     };
@@ -24,7 +27,7 @@ pub fn fastest(task: Task) -> Result<Engine> {
             Err(lack) if lack.kind() == ErrorKind::Unsupported => continue,
             engine => engine?,
         };
-        engine.start()?;
+        engine.start(task.layout.rotation)?;
         // The first of them also warms the engine up.
         let mut speed = 0.0;
         for _ in 0..3 {
@@ -35,7 +38,6 @@ pub fn fastest(task: Task) -> Result<Engine> {
             best = (name, speed);
         }
     }
-    // A new one, which starts at the first row.
     Engine::new(task, best.0)
 }
 

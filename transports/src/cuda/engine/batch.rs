@@ -2,11 +2,12 @@
 
 use std::ffi::c_uint;
 
+use bench_core::layout::Purpose;
 use bench_core::{Error, Result};
 use cudarc::driver::sys::{self, CUresult, CUstream};
 
 use super::Task;
-use super::grouped::most_distinct;
+use super::grouped::half_window;
 use crate::gpu::check;
 
 /// CUmemcpyAttributes: the order of access to the source, two hints for managed memory, and flags.
@@ -28,9 +29,10 @@ type Function = unsafe extern "C" fn(
 
 pub struct Batch {
     function: Function,
-    /// Every row's address, and then the first rows' again, so that any group is one slice.
-    destinations: Vec<u64>,
-    sources: Vec<u64>,
+    /// For each of the layout's orders: the address at every position, and then at the first ones
+    /// again, so that any group is one slice.
+    destinations: [Vec<u64>; 2],
+    sources: [Vec<u64>; 2],
     sizes: Vec<usize>,
 }
 
@@ -43,9 +45,12 @@ impl Batch {
                     "engine batch needs a driver for CUDA 12.8 or later; use engine=sm",
                 )
             })?;
-        let (rows, most) = (task.rows(), most_distinct(task));
+        let (rows, most) = (task.layout.rows, half_window(task));
         let addresses = |base: usize| {
-            (0..rows.count + most).map(|row| (base + rows.at(row % rows.count)) as u64).collect()
+            task.layout.orders().map(|order| {
+                let positions = 0..order.period + most;
+                positions.map(|position| (base + rows.at(order.row_at(position))) as u64).collect()
+            })
         };
         let (destinations, sources) =
             (addresses(task.bases.destination), addresses(task.bases.source));
@@ -55,9 +60,15 @@ impl Batch {
     /// # Safety
     /// The GPU reaches the rows of both buffers, and they live until the stream has finished.
     #[inline(always)]
-    pub unsafe fn copy(&self, stream: CUstream, first: usize, count: usize) -> Result<()> {
-        let [to, from] =
-            [&self.destinations, &self.sources].map(|all| all[first..][..count].as_ptr());
+    pub unsafe fn copy(
+        &self,
+        stream: CUstream,
+        purpose: Purpose,
+        first: usize,
+        count: usize,
+    ) -> Result<()> {
+        let [to, from] = [&self.destinations, &self.sources]
+            .map(|all| all[purpose as usize][first..][..count].as_ptr());
         let sizes = self.sizes[..count].as_ptr();
         // SAFETY: the caller's promise, and each array has `count` entries.
         let result = unsafe {

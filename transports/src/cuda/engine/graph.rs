@@ -2,17 +2,15 @@
 
 use std::ptr::null_mut;
 
-use bench_core::layout::Rows;
+use bench_core::layout::{RowOrder, Rows};
 use bench_core::{Error, Result};
 use cudarc::driver::sys::{self, CUgraphExec, CUstream, CUstreamCaptureMode};
 
-use super::grouped::{copy_each, half_window};
+use super::grouped::{copy_row, half_window};
 use super::{Tag, Task};
 use crate::cuda::stream::Stream;
 use crate::gpu::{call, driver};
 
-/// Each is a node of a graph, which takes time to make.
-pub const MOST_BUFFERS: u64 = 4096;
 const LONGEST: usize = 256;
 /// From 512 MiB the driver gives a node's copy within a GPU to a kernel that is a fifth slower.
 const LARGEST_NODE: usize = 256 << 20;
@@ -39,14 +37,15 @@ pub struct Graphs {
 unsafe impl Send for Graphs {}
 
 impl Graphs {
-    pub fn new(task: Task) -> Result<Self> {
+    /// The graphs for one of the layout's orders.
+    pub fn new(task: Task, order: RowOrder) -> Result<Self> {
         if driver()?.version < 11040 {
             let message = "engine graph needs a driver for CUDA 11.4 or later; use engine=sm";
             return Err(Error::unsupported(message));
         }
-        let (rows, length) = (task.rows(), half_window(task).min(LONGEST));
+        let (rows, length) = (task.layout.rows, half_window(task).min(LONGEST));
         let mut made =
-            Self { graphs: Vec::new(), length, period: length.next_multiple_of(rows.count) };
+            Self { graphs: Vec::new(), length, period: length.next_multiple_of(order.period) };
         let recorder = Stream::<Tag>::new(task.gpu, task.case, 0)?;
         let (stream, mode) =
             (recorder.handle(), CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
@@ -55,8 +54,9 @@ impl Graphs {
             // SAFETY: the outputs are live, and a captured copy does not run.
             unsafe {
                 call!(cuStreamBeginCapture_v2(stream, mode))?;
-                let recorded = (first..made.period.min(first + length)).try_for_each(|row| {
-                    pieces(rows).try_for_each(|piece| copy_each(stream, task.bases, piece, row, 1))
+                let recorded = (first..made.period.min(first + length)).try_for_each(|position| {
+                    let row = order.row_at(position);
+                    pieces(rows).try_for_each(|piece| copy_row(stream, task.bases, piece, row))
                 });
                 recorded.and(call!(cuStreamEndCapture(stream, &mut graph)))?;
                 let instantiated = call!(cuGraphInstantiateWithFlags(&mut runnable, graph, 0));
@@ -64,7 +64,7 @@ impl Graphs {
             }
             made.graphs.push(runnable);
         }
-        // A first launch uploads the graph, and verification may be too short to fill one.
+        // A first launch uploads the graph, which must not happen on the clock.
         let launched = (0..made.period).step_by(length).try_for_each(|first| {
             // SAFETY: the link keeps both buffers, and the stream is waited for.
             unsafe { made.launch(stream, first) }

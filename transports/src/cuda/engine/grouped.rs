@@ -1,7 +1,7 @@
 //! The engines that make one call on a stream for a group of messages.
 
 use bench_core::Result;
-use bench_core::layout::Rows;
+use bench_core::layout::{Purpose, RowOrder, Rows};
 use bench_core::memory::Pair;
 
 use super::batch::Batch;
@@ -14,7 +14,8 @@ pub enum Call {
     Copy,
     Kernel(&'static Kernels),
     Batch(Batch),
-    Graph(Graphs),
+    /// For each of the layout's orders.
+    Graph([Graphs; 2]),
 }
 
 /// While the GPU works on one half of the window, the host prepares the other.
@@ -22,37 +23,54 @@ pub fn half_window(task: Task) -> usize {
     (task.case.window as usize).div_ceil(2)
 }
 
-/// A call never has a buffer twice: the copies of one call run in no order, and could share a read.
-pub fn most_distinct(task: Task) -> usize {
-    half_window(task).min(task.rows().count)
-}
-
 pub struct Grouped {
     pub stream: Stream<Tag>,
     call: Call,
     bases: Pair<usize>,
     rows: Rows,
+    half_window: usize,
+    /// The current batch's order, and the most messages that one of its calls carries.
+    order: RowOrder,
     most: usize,
-    /// The rows are counted up to this, and from 0 again. It is a multiple of their number.
+    /// Positions are counted up to this, and from 0 again. It is a multiple of the order's period.
     period: usize,
-    /// Messages that no call has yet, and where the first of them is in the period.
+    /// Messages that no call has yet, and the position of the first of them.
     held: usize,
     first: usize,
 }
 
 impl Grouped {
     pub fn new(task: Task, call: Call) -> Result<Self> {
-        let rows = task.rows();
-        let (bases, most, period) = match &call {
-            Call::Copy => (task.bases, 1, rows.count),
-            Call::Kernel(_) => (task.views, most_distinct(task), rows.count),
-            Call::Batch(_) => (task.bases, most_distinct(task), rows.count),
-            Call::Graph(graphs) => (task.bases, graphs.length, graphs.period),
+        let mut engine = Self {
+            stream: Stream::new(task.gpu, task.case, task.depth)?,
+            bases: if matches!(call, Call::Kernel(_)) { task.views } else { task.bases },
+            call,
+            rows: task.layout.rows,
+            half_window: half_window(task),
+            order: task.layout.rotation,
+            most: 0,
+            period: 0,
+            held: 0,
+            first: 0,
         };
-        let stream = Stream::new(task.gpu, task.case, task.depth)?;
-        Ok(Self { stream, call, bases, rows, most, period, held: 0, first: 0 })
+        engine.start(task.layout.rotation);
+        Ok(engine)
     }
 
+    pub fn start(&mut self, order: RowOrder) {
+        (self.most, self.period) = match &self.call {
+            Call::Copy => (1, order.period),
+            // A call never has a buffer twice: its copies run in no order, and could share a read.
+            Call::Kernel(_) | Call::Batch(_) => (self.half_window.min(order.rows), order.period),
+            Call::Graph(graphs) => {
+                let graphs = &graphs[order.purpose as usize];
+                (graphs.length, graphs.period)
+            }
+        };
+        (self.order, self.first) = (order, order.first);
+    }
+
+    /// Before the first batch, this names what the timed loop does.
     pub fn describe(&self) -> String {
         let (name, each) = match self.call {
             Call::Copy => ("copy engine", "call"),
@@ -71,9 +89,14 @@ impl Grouped {
     pub fn post(&mut self, tag: Tag, more: bool) -> Result<()> {
         self.stream.add(tag);
         self.held += 1;
+        let (order, end) = (self.order, self.first + self.held);
         let is_full = match &self.call {
-            Call::Graph(graphs) => graphs.ends_at(self.first + self.held),
-            _ => self.held == self.most,
+            Call::Graph(graphs) => graphs[order.purpose as usize].ends_at(end),
+            // From its last row on, a verification round sends every message to that row.
+            _ => {
+                self.held == self.most
+                    || order.purpose == Purpose::Verification && end >= order.rows
+            }
         };
         // While the GPU has other work, waiting for a full group costs nothing.
         if is_full || !more && self.stream.is_idle() { self.submit(more) } else { Ok(()) }
@@ -86,16 +109,21 @@ impl Grouped {
         if self.first >= self.period {
             self.first -= self.period;
         }
-        let (stream, bases) = (self.stream.begin()?, self.bases);
+        let (stream, bases, order) = (self.stream.begin()?, self.bases, self.order);
         // SAFETY: the link keeps both buffers, and the GPU reaches them.
         unsafe {
             match &mut self.call {
-                Call::Kernel(kernels) => kernels.copy(stream, bases, rows, first, count)?,
-                Call::Batch(batch) => batch.copy(stream, first, count)?,
-                Call::Graph(graphs) if graphs.is_whole(first, count) => {
-                    graphs.launch(stream, first)?
+                Call::Kernel(kernels) => {
+                    let rows = rows.slice(0, order.rows);
+                    kernels.copy(stream, bases, rows, first.min(order.rows - 1), count)?
                 }
-                _ => copy_each(stream, bases, rows, first, count)?,
+                Call::Batch(batch) => batch.copy(stream, order.purpose, first, count)?,
+                Call::Graph(graphs) if graphs[order.purpose as usize].is_whole(first, count) => {
+                    graphs[order.purpose as usize].launch(stream, first)?
+                }
+                _ => (first..first + count).try_for_each(|position| {
+                    copy_row(stream, bases, rows, order.row_at(position))
+                })?,
             }
         }
         self.stream.submitted(count, more)
@@ -113,17 +141,13 @@ impl Grouped {
 /// # Safety
 /// The GPU reaches the rows of both buffers, and they live until the stream has finished.
 #[inline(always)]
-pub unsafe fn copy_each(
+pub unsafe fn copy_row(
     stream: cudarc::driver::sys::CUstream,
     Pair { source, destination }: Pair<usize>,
     rows: Rows,
-    first: usize,
-    count: usize,
+    row: usize,
 ) -> Result<()> {
-    (first..first + count).map(|row| rows.at(row % rows.count)).try_for_each(|at| {
-        // SAFETY: the caller's promise.
-        unsafe {
-            call!(cuMemcpyAsync((destination + at) as u64, (source + at) as u64, rows.len, stream))
-        }
-    })
+    let [to, from] = [destination, source].map(|base| (base + rows.at(row)) as u64);
+    // SAFETY: the caller's promise.
+    unsafe { call!(cuMemcpyAsync(to, from, rows.len, stream)) }
 }

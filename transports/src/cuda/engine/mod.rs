@@ -1,4 +1,4 @@
-//! The ways to have a GPU copy a case's rows. They take the rows in turn, as the loops post them.
+//! The ways to have a GPU copy a case's rows. They follow the batch's order, as the loops do.
 //!
 //! One call for each message is limited by what the call costs. The other engines carry several
 //! messages in a call, or need no call.
@@ -9,8 +9,9 @@ mod graph;
 mod grouped;
 mod resident;
 
+use bench_core::backend::MAX_AUTO_BUFFERS;
 use bench_core::case::Case;
-use bench_core::layout::Rows;
+use bench_core::layout::{Layout, RowOrder};
 use bench_core::memory::Pair;
 use bench_core::{Result, Side};
 
@@ -27,6 +28,7 @@ pub const NAMES: &[&str] = &["copy", "sm", "batch", "graph", "resident", "auto"]
 #[derive(Clone, Copy)]
 pub struct Task<'c> {
     pub case: &'c Case,
+    pub layout: Layout,
     pub gpu: &'static Gpu,
     /// The buffers as the driver's copies reach them, and as kernels do.
     pub bases: Pair<usize>,
@@ -35,12 +37,6 @@ pub struct Task<'c> {
     pub is_local: bool,
     /// The most messages that may be unfinished at once.
     pub depth: usize,
-}
-
-impl Task<'_> {
-    fn rows(&self) -> Rows {
-        Rows::of(self.case)
-    }
 }
 
 pub enum Engine {
@@ -58,10 +54,9 @@ pub fn objection(case: &Case, name: &str) -> Option<String> {
         _ if route::has_pageable(case) => {
             format!("engine {name} cannot reach pageable memory; use memory pinned, or engine=copy")
         }
-        "graph" if case.buffers() > graph::MOST_BUFFERS => {
+        "graph" if case.buffers() > MAX_AUTO_BUFFERS => {
             format!(
-                "engine graph takes at most {} buffers; use a smaller working set",
-                graph::MOST_BUFFERS
+                "engine graph takes at most {MAX_AUTO_BUFFERS} buffers; use a smaller working set"
             )
         }
         "resident" if route::is_device_timed(case) => {
@@ -84,7 +79,11 @@ impl Engine {
             "resident" => return Resident::new(task).map(Self::Resident),
             "sm" => Call::Kernel(task.gpu.kernels()?),
             "batch" => Call::Batch(batch::Batch::new(task)?),
-            "graph" => Call::Graph(graph::Graphs::new(task)?),
+            "graph" => {
+                let [rotation, verification] =
+                    task.layout.orders().map(|order| graph::Graphs::new(task, order));
+                Call::Graph([rotation?, verification?])
+            }
             _ => Call::Copy,
         };
         Grouped::new(task, call).map(Self::Grouped)
@@ -126,8 +125,14 @@ impl Engine {
     }
 
     /// Before a batch's clock starts.
-    pub fn start(&mut self) -> Result<()> {
-        if let Self::Resident(engine) = self { engine.start() } else { Ok(()) }
+    pub fn start(&mut self, order: RowOrder) -> Result<()> {
+        match self {
+            Self::Grouped(engine) => {
+                engine.start(order);
+                Ok(())
+            }
+            Self::Resident(engine) => engine.start(order),
+        }
     }
 
     /// After a batch, when nothing is unfinished. It leaves the GPU to the kernels that verify.

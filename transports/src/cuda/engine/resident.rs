@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use bench_core::Result;
 use bench_core::buffer::{Buffer, Request};
-use bench_core::layout::Rows;
+use bench_core::layout::{RowOrder, Rows};
 use bench_core::memory::{Kind, Memory};
 
 use super::{Tag, Task};
@@ -44,8 +44,10 @@ struct Orders {
     len: usize,
     stride: usize,
     rows: usize,
+    period: usize,
     chunk: usize,
     first: u64,
+    position: usize,
     is_inline: u64,
     is_local: u64,
     doorbell: usize,
@@ -67,6 +69,9 @@ pub struct Resident {
     /// The source's rows for the CPU, if it puts each message into the doorbell.
     inline: Option<(usize, Rows)>,
     jobs: VecDeque<Tag>,
+    /// The order of the current batch, which started after `before_batch` messages.
+    order: RowOrder,
+    before_batch: u64,
     /// Counts of messages.
     posted: u64,
     announced: u64,
@@ -80,7 +85,7 @@ pub struct Resident {
 impl Resident {
     pub fn new(task: Task) -> Result<Self> {
         let Task { case, gpu, .. } = task;
-        let (rows, slots) = (task.rows(), task.depth.next_power_of_two());
+        let (rows, slots) = (task.layout.rows, task.depth.next_power_of_two());
         let control = PinnedBlock::allocate(gpu, DONE + 8 * slots)?;
         let memory = Memory { device: gpu.number()?, ..Memory::of(Kind::Cuda) };
         let scratch = memory::allocate(
@@ -109,9 +114,11 @@ impl Resident {
                 from: task.views.source + rows.start,
                 len: rows.len,
                 stride: rows.stride,
-                rows: rows.count,
+                rows: 0,
+                period: 0,
                 chunk: CHUNK,
                 first: 0,
+                position: 0,
                 is_inline: is_inline.into(),
                 is_local: task.is_local.into(),
                 doorbell: view + DOORBELL,
@@ -127,6 +134,8 @@ impl Resident {
             threads: rows.len.div_ceil(16).next_multiple_of(32).min(MOST_THREADS) as u32,
             inline: is_inline.then_some((task.bases.source, rows)),
             jobs: VecDeque::with_capacity(task.depth),
+            order: task.layout.rotation,
+            before_batch: 0,
             posted: 0,
             announced: 0,
             finished: 0,
@@ -149,9 +158,12 @@ impl Resident {
         unsafe { counter(self.control.address + at) }
     }
 
-    /// Launches a kernel that goes on where the last one ended.
+    /// Launches a kernel that starts with this message.
     #[cold]
-    fn launch(&mut self) -> Result<()> {
+    fn launch(&mut self, first: u64) -> Result<()> {
+        (self.orders.rows, self.orders.period) = (self.order.rows, self.order.period);
+        (self.orders.first, self.orders.position) =
+            (first, self.order.position(first - self.before_batch));
         let stream = self.stream.handle();
         self.word(STATE).store(0, Relaxed);
         self.announce();
@@ -163,9 +175,9 @@ impl Resident {
         }
     }
 
-    pub fn start(&mut self) -> Result<()> {
-        self.orders.first = self.posted;
-        self.launch()?;
+    pub fn start(&mut self, order: RowOrder) -> Result<()> {
+        (self.order, self.before_batch) = (order, self.posted);
+        self.launch(self.posted)?;
         let start = Instant::now();
         while self.word(STATE).load(Acquire) == 0 && start.elapsed() < START_WAIT {
             std::thread::yield_now();
@@ -191,7 +203,7 @@ impl Resident {
     #[inline(always)]
     pub fn post(&mut self, tag: Tag, more: bool) {
         if let Some((base, rows)) = self.inline {
-            let (mut payload, row) = ([0; 8], (self.posted % rows.count as u64) as usize);
+            let (mut payload, row) = ([0; 8], self.order.row_of(self.posted - self.before_batch));
             // SAFETY: the row is host memory that the link keeps, and has at most 8 bytes.
             unsafe { memory::copy(base + rows.at(row), payload.as_mut_ptr() as usize, rows.len) };
             self.word(PAYLOAD).store(u64::from_le_bytes(payload), Relaxed);
@@ -219,8 +231,7 @@ impl Resident {
         }
         let state = self.word(STATE).load(Acquire);
         if state & STOP != 0 {
-            self.orders.first = state & !STOP;
-            return self.launch();
+            return self.launch(state & !STOP);
         }
         self.polls = self.polls.wrapping_add(1);
         if self.polls.is_multiple_of(POLLS_PER_QUERY) {

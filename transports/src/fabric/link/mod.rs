@@ -7,6 +7,7 @@ use std::ffi::c_void;
 use bench_core::backend::Setup;
 use bench_core::buffer::{Buffer, Request};
 use bench_core::case::{Mode, Op};
+use bench_core::layout::RowOrder;
 use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
 use bench_core::memory::{Kind, Memory, Pair};
 use bench_core::{Error, Peer, Result};
@@ -17,6 +18,7 @@ use super::library::Library;
 use super::sys::*;
 use crate::arrivals::Taken;
 use crate::memory::{self, Sharing};
+use crate::rendezvous::Scheme;
 use operation::{Call, Meaning, Operation};
 
 const TAG: u64 = 1;
@@ -51,6 +53,8 @@ pub struct FabricLink {
     add_fetches: bool,
     data_tag: Option<u64>,
     injects: bool,
+    /// Whether the data moves by writes, as opposed to reads.
+    pushes: bool,
     local: Pair<usize>,
     access: Pair<Option<Access>>,
     remote: Pair<(u64, u64)>,
@@ -120,6 +124,7 @@ impl FabricLink {
             on_device: case.memory.on_device(),
             add_fetches: endpoint.info.describe().starts_with("shm"),
             data_tag,
+            pushes: case.op == Op::Put || Scheme::chosen(case, Scheme::Pull) == Scheme::Push,
             // In the other modes a send's completion is what is timed, and what bounds the window.
             injects: (case.op, case.mode) == (Op::Send, Mode::Latency)
                 && !case.memory.on_device()
@@ -294,10 +299,14 @@ impl Link for FabricLink {
         let device =
             if self.on_device { ", FI_HMEM (whether it is staged is unknown)" } else { "" };
         let injected = if self.injects { "injected " } else { "" };
-        Ok(format!("{injected}{operation} over {}{device}", self.endpoint.info.describe()))
+        let emulation = self.endpoint.efa_emulation(self.op, self.pushes);
+        Ok(format!(
+            "{injected}{operation} over {}{emulation}{device}",
+            self.endpoint.info.describe()
+        ))
     }
 
-    fn enter(&mut self) -> Result<()> {
+    fn enter(&mut self, _: RowOrder, _: u64) -> Result<()> {
         self.buffers.0.enter()
     }
 }

@@ -12,7 +12,7 @@ use std::ptr::null_mut;
 use bench_core::backend::Setup;
 use bench_core::buffer::{Buffer, Request};
 use bench_core::case::Op;
-use bench_core::layout::Rows;
+use bench_core::layout::RowOrder;
 use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
 use bench_core::memory::{Kind, Memory, Pair};
 use bench_core::{Error, Peer, Result};
@@ -150,7 +150,7 @@ impl MercuryLink {
                 number: 0,
                 bulk: null_mut(),
                 buffer: 0,
-                extent: Rows::of(case).extent(),
+                extent: setup.layout.rows.extent(),
                 size: setup.size(),
             },
             local: setup.addresses(),
@@ -383,7 +383,7 @@ impl Link for MercuryLink {
         Ok(format!("{operation} over {}{device}", self.class.protocol))
     }
 
-    fn enter(&mut self) -> Result<()> {
+    fn enter(&mut self, _: RowOrder, _: u64) -> Result<()> {
         self.buffers.0.enter()
     }
 

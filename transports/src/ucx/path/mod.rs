@@ -59,6 +59,11 @@ pub fn is_in_order(path: &str) -> bool {
     only_transport(path).is_some_and(|transport| transport.starts_with("tcp/"))
 }
 
+/// Whether two paths are known to take one and the same lane.
+pub fn share_a_lane(first: &str, second: &str) -> bool {
+    only_transport(first).is_some_and(|transport| only_transport(second) == Some(transport))
+}
+
 /// Whether a put is the calling thread's own stores.
 pub fn is_by_stores(path: &str) -> bool {
     let is_mapped =

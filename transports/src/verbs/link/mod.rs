@@ -1,10 +1,11 @@
 //! Operations as prebuilt work requests. Signals are empty sends on a queue pair of their own.
 //!
 //! Receives are posted ahead, far deeper than the window, so that a sender never finds none. That is
-//! safe because the n-th message's buffer is known, and nothing is sent between batches.
+//! safe because the buffer of each message of a batch is known when the batch starts.
 
 mod describe;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use bench_core::backend::Setup;
 use bench_core::buffer::{Buffer, Request};
 use bench_core::case::Op;
 use bench_core::host::Facts;
-use bench_core::layout::Rows;
+use bench_core::layout::{RowOrder, Rows};
 use bench_core::link::{Completion, Link, Posted, Signal, Token, Work};
 use bench_core::memory::{Kind, Memory, Pair};
 use bench_core::{Error, Peer, Result};
@@ -57,8 +58,11 @@ struct Scatter {
     data: Option<ibv_sge>,
     /// A datagram starts with its routing header.
     header: Option<ibv_sge>,
-    /// Posted at all times, over all queue pairs.
+    /// How many are posted ahead, over all queue pairs, unless the batch ends sooner.
     depth: u64,
+    /// The numbers of the current batch's messages, counted since the link was made, and their rows.
+    batch: Range<u64>,
+    order: RowOrder,
 }
 
 pub struct VerbsLink {
@@ -154,7 +158,9 @@ impl VerbsLink {
             transmitters: (0..tuning.qps).map(transmitter).collect(),
             is_plain: tuning.qps == 1 && !tuning.datagrams,
             scatter: Scatter {
-                rows: Rows::of(case),
+                rows: setup.layout.rows,
+                batch: 0..0,
+                order: setup.layout.rotation,
                 data: data.map(|region| piece(local.destination, size, region)),
                 header: header
                     .as_ref()
@@ -191,9 +197,6 @@ impl VerbsLink {
             silent_since: None,
         };
         (0..SIGNAL_DEPTH).try_for_each(|_| link.await_signal())?;
-        if link.tuning.takes_receives {
-            (0..link.scatter.depth).try_for_each(|message| link.await_message(message))?;
-        }
         // Coming last, this also tells each side that the other can receive.
         link.remote = peer.exchange(&mine)?;
         Ok(link)
@@ -206,12 +209,15 @@ impl VerbsLink {
         unsafe { self.queues.post_receive(qp, id::of(id::RECEIVED, qp, 0), &mut []) }
     }
 
-    /// Posts the receive for the n-th message.
+    /// Posts the receive for the n-th message, if that belongs to the current batch.
     #[inline(always)]
     fn await_message(&self, message: u64) -> Result<()> {
-        let Scatter { rows, data, header, .. } = self.scatter;
+        let Scatter { rows, data, header, ref batch, order, .. } = self.scatter;
+        if message >= batch.end {
+            return Ok(());
+        }
         let qp = (message % self.tuning.qps as u64) as usize;
-        let at = rows.at((message % rows.count as u64) as usize) as u64;
+        let at = rows.at(order.row_of(message - batch.start)) as u64;
         let data = data.map(|row| ibv_sge { addr: row.addr + at, ..row });
         let pieces = match (header, data) {
             (Some(header), Some(data)) => &mut [header, data][..],
@@ -442,6 +448,16 @@ impl Link for VerbsLink {
     fn completion(&self) -> Completion {
         // On a reliable connection a completion is the other card's acknowledgement.
         if self.tuning.datagrams { Completion::Local } else { Completion::Remote }
+    }
+
+    fn enter(&mut self, order: RowOrder, count: u64) -> Result<()> {
+        if !self.tuning.takes_receives {
+            return Ok(());
+        }
+        let first = self.scatter.batch.end;
+        (self.scatter.batch, self.scatter.order) = (first..first + count, order);
+        (first..first + count.min(self.scatter.depth))
+            .try_for_each(|message| self.await_message(message))
     }
 
     fn facts(&self) -> Facts {

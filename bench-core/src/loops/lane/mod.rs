@@ -1,14 +1,18 @@
 //! One thread's loops: ping-pong, one at a time, and a sliding window.
 
+mod paced;
+
+use std::collections::VecDeque;
+
 use super::ledger::{Ledger, UNTIMED};
 use super::meter::Meter;
+use super::ring::Ring;
 use super::{Batch, Drive, Lap, Watch, allocations};
 use crate::backend::Setup;
 use crate::case::{Case, Mode, Op};
 use crate::clock::Ticks;
 use crate::histogram::Histogram;
 use crate::host::Facts;
-use crate::layout::Rows;
 use crate::link::{Completion, Link, Posted, Signal, Token, Work};
 use crate::trial::atomics;
 use crate::{Error, Peer, Result, Side};
@@ -19,6 +23,8 @@ enum Role {
     Pong,
     OneAtATime,
     Window,
+    /// A window with a `rate` on a link that completes locally, so each arrival must be proved.
+    PacedWindow,
     /// Starts nothing; receives, or only keeps the library progressing.
     Passive,
 }
@@ -31,40 +37,6 @@ enum Proof {
     Receipt,
 }
 
-/// Slots that are posted in rotation. Their number is a multiple of the working set's buffers, so
-/// the n-th operation of a trial always uses buffer n modulo that count, on both sides.
-struct Ring<S> {
-    slots: Vec<S>,
-    first_token: Token,
-    next: usize,
-}
-
-impl<S> Ring<S> {
-    fn prepare<L: Link<Slot = S>>(
-        link: &mut L,
-        first_token: usize,
-        works: impl Iterator<Item = Work>,
-    ) -> Result<Self> {
-        let first_token = first_token as Token;
-        let slots = works.zip(first_token..).map(|(work, token)| link.prepare(work, token));
-        Ok(Self { slots: slots.collect::<Result<_>>()?, first_token, next: 0 })
-    }
-
-    #[inline(always)]
-    fn token(&self) -> Token {
-        self.first_token + self.next as Token
-    }
-
-    #[inline(always)]
-    fn post<L: Link<Slot = S>>(&mut self, link: &mut L, more: bool) -> Result<Posted> {
-        let posted = link.post(&mut self.slots[self.next], more)?;
-        if posted != Posted::Busy {
-            self.next = if self.next + 1 == self.slots.len() { 0 } else { self.next + 1 };
-        }
-        Ok(posted)
-    }
-}
-
 pub struct Lane<L: Link> {
     // The link goes first, since a library may point into its slots until it is torn down.
     link: L,
@@ -75,7 +47,10 @@ pub struct Lane<L: Link> {
     meter: Meter,
     role: Role,
     proof: Proof,
-    mode: Mode,
+    /// Whether the receiver acknowledges every message, and not only the last of a batch.
+    acknowledges_each: bool,
+    /// The flushes of a paced window that are in flight, with the count of operations before each.
+    flushes: VecDeque<(Token, u64)>,
     window: usize,
     depth: usize,
     /// Whether this side takes a stream of messages, as opposed to turns in a ping-pong.
@@ -85,9 +60,10 @@ pub struct Lane<L: Link> {
     receipts_sent: u64,
     batches: u64,
     signals_taken: [u64; Signal::COUNT],
-    timing: bool,
-    /// The link's device time before the first timed batch.
-    untimed_device_ns: u64,
+    /// How long the link's device has worked in the timed batches, by its own clock.
+    timed_device_ns: u64,
+    /// The samples of the timed batches, whenever no such batch is running.
+    timed_samples: Histogram,
 }
 
 fn outbound_work(case: &Case, at: usize) -> Work {
@@ -106,44 +82,43 @@ fn outbound_work(case: &Case, at: usize) -> Work {
 impl<L: Link> Lane<L> {
     pub fn new(mut link: L, setup: &Setup) -> Result<Self> {
         let (case, side) = (setup.case, setup.side);
-        let role = match (case.is_ping_pong(), side, case.mode) {
-            (true, Side::Initiator, _) => Role::Ping,
-            (true, Side::Target, _) => Role::Pong,
-            _ if !case.posts(side) => Role::Passive,
-            (.., Mode::Bandwidth) => Role::Window,
-            _ => Role::OneAtATime,
-        };
         let proof = match (link.completion(), case.op) {
             (Completion::Local, Op::Put | Op::Add) => Proof::Flush,
             (Completion::Local, op) if op.is_message() => Proof::Receipt,
             _ => Proof::Completion,
         };
+        let role = match (case.is_ping_pong(), side, case.mode) {
+            (true, Side::Initiator, _) => Role::Ping,
+            (true, Side::Target, _) => Role::Pong,
+            _ if !case.posts(side) => Role::Passive,
+            _ if case.is_paced_window() && proof != Proof::Completion => Role::PacedWindow,
+            (.., Mode::Bandwidth) => Role::Window,
+            _ => Role::OneAtATime,
+        };
         let serves = case.op.is_message() && case.posts(side.other()) && !case.is_ping_pong();
 
-        let rows = Rows::of(case);
-        let offsets = |wanted: bool| {
-            let slots = if wanted { setup.depth().next_multiple_of(rows.count) } else { 0 };
-            (0..slots).map(move |slot| rows.at(slot % rows.count))
-        };
-        let receives = offsets(serves || case.is_ping_pong())
-            .map(|at| if case.op == Op::Put { Work::Arrival { at } } else { Work::Receive { at } });
-        let inbound = Ring::prepare(&mut link, 0, receives)?;
-        let sends = offsets(case.posts(side)).map(|at| outbound_work(case, at));
-        let outbound = Ring::prepare(&mut link, inbound.slots.len(), sends)?;
-        let tokens = inbound.slots.len() + outbound.slots.len();
-        let flushes = (proof == Proof::Flush).then_some(Work::Flush);
-        let flush = Ring::prepare(&mut link, tokens, flushes.into_iter())?;
+        let depth = |wanted: bool| if wanted { setup.depth() } else { 0 };
+        let receive =
+            |at| if case.op == Op::Put { Work::Arrival { at } } else { Work::Receive { at } };
+        let (layout, receives) = (&setup.layout, depth(serves || case.is_ping_pong()));
+        let inbound = Ring::over_rows(&mut link, 0, layout, receives, receive)?;
+        let (send, sends) = (|at| outbound_work(case, at), depth(case.posts(side)));
+        let outbound = Ring::over_rows(&mut link, inbound.end_token(), layout, sends, send)?;
+        let flushes = if proof == Proof::Flush { setup.flushes() } else { 0 };
+        let flush =
+            Ring::new(&mut link, outbound.end_token(), std::iter::repeat_n(Work::Flush, flushes))?;
 
         Ok(Self {
             link,
-            ledger: Ledger::new(inbound.slots.len(), tokens + 1),
+            ledger: Ledger::new(inbound.end_token(), flush.end_token()),
             inbound,
             outbound,
             flush,
             meter: Meter::new(),
             role,
             proof,
-            mode: case.mode,
+            acknowledges_each: case.mode != Mode::Bandwidth || case.is_paced_window(),
+            flushes: VecDeque::with_capacity(flushes),
             window: case.window as usize,
             depth: setup.depth(),
             serves,
@@ -151,8 +126,8 @@ impl<L: Link> Lane<L> {
             receipts_sent: 0,
             batches: 0,
             signals_taken: [0; Signal::COUNT],
-            timing: false,
-            untimed_device_ns: 0,
+            timed_device_ns: 0,
+            timed_samples: Histogram::default(),
         })
     }
 
@@ -184,7 +159,7 @@ impl<L: Link> Lane<L> {
     #[inline(always)]
     fn serve(&mut self) -> Result<()> {
         loop {
-            if self.receipts_sent < self.receipts_due() && self.link.signal(Signal::Received)? {
+            while self.receipts_sent < self.receipts_due() && self.link.signal(Signal::Received)? {
                 self.receipts_sent += 1;
             }
             let wanted = self.ledger.received + (self.ledger.awaited as u64) < self.receives_due
@@ -198,11 +173,9 @@ impl<L: Link> Lane<L> {
 
     #[inline(always)]
     fn receipts_due(&self) -> u64 {
-        match (self.proof, self.mode) {
-            (Proof::Receipt, Mode::Bandwidth) => {
-                self.batches - u64::from(self.ledger.received < self.receives_due)
-            }
-            (Proof::Receipt, _) => self.ledger.received,
+        match self.proof {
+            Proof::Receipt if self.acknowledges_each => self.ledger.received,
+            Proof::Receipt => self.batches - u64::from(self.ledger.received < self.receives_due),
             _ => 0,
         }
     }
@@ -230,18 +203,31 @@ impl<L: Link> Lane<L> {
     /// Posts this side's next operation. Its completion is a sample unless `since` is `UNTIMED`.
     #[inline(always)]
     fn post(&mut self, watch: &mut Watch, since: Ticks, more: bool) -> Result<()> {
-        let token = self.outbound.token();
-        loop {
-            match self.outbound.post(&mut self.link, more)? {
-                Posted::Done => self.ledger.finish(since),
-                Posted::Pending => self.ledger.open(token, since),
-                Posted::Busy => {
-                    self.turn(watch)?;
-                    continue;
-                }
-            }
-            return Ok(());
+        while !self.try_post(since, more)? {
+            self.turn(watch)?;
         }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn try_post(&mut self, since: Ticks, more: bool) -> Result<bool> {
+        let token = self.outbound.token();
+        match self.outbound.post(&mut self.link, more)? {
+            Posted::Done => self.ledger.finish(since),
+            Posted::Pending => self.ledger.open(token, since),
+            Posted::Busy => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn try_flush(&mut self) -> Result<bool> {
+        let token = self.flush.token();
+        let posted = self.flush.post(&mut self.link, false)?;
+        if posted == Posted::Pending {
+            self.ledger.open(token, UNTIMED);
+        }
+        Ok(posted != Posted::Busy)
     }
 
     #[inline(always)]
@@ -255,13 +241,11 @@ impl<L: Link> Lane<L> {
         match self.proof {
             Proof::Completion => {}
             Proof::Receipt => self.take(watch, Signal::Received)?,
-            Proof::Flush => loop {
-                match self.flush.post(&mut self.link, false)? {
-                    Posted::Done => break,
-                    Posted::Pending => break self.ledger.open(self.flush.token(), UNTIMED),
-                    Posted::Busy => self.turn(watch)?,
+            Proof::Flush => {
+                while !self.try_flush()? {
+                    self.turn(watch)?;
                 }
-            },
+            }
         }
         self.drain(watch)
     }
@@ -289,6 +273,7 @@ impl<L: Link> Lane<L> {
                 // Waiting for the schedule is no stall, so the clock itself counts as progress.
                 watch.at(now, now)?;
                 if now >= scheduled {
+                    self.meter.started(scheduled, now);
                     return Ok(scheduled);
                 }
                 self.turn(watch)?;
@@ -358,6 +343,8 @@ impl<L: Link> Lane<L> {
 
     fn run_batch(&mut self, batch: &Batch, watch: &mut Watch) -> Result<Lap> {
         self.batches += 1;
+        self.inbound.follow(batch.order);
+        self.outbound.follow(batch.order);
         if self.serves {
             self.receives_due += batch.count;
             self.serve()?;
@@ -373,6 +360,7 @@ impl<L: Link> Lane<L> {
             Role::Pong => self.pong(watch, batch.count)?,
             Role::OneAtATime => self.one_at_a_time(watch, batch.count)?,
             Role::Window => self.slide(watch, batch.count)?,
+            Role::PacedWindow => self.paced_window(watch, batch.count)?,
             Role::Passive => {}
         }
         let end = watch.clock.now();
@@ -397,15 +385,23 @@ impl<L: Link> Lane<L> {
 
 impl<L: Link> Drive for Lane<L> {
     fn run(&mut self, batch: &Batch, watch: &mut Watch) -> Result<Lap> {
-        if batch.timed && !std::mem::replace(&mut self.timing, true) {
-            self.ledger.histogram.reset();
-            self.untimed_device_ns = self.link.device_ns().unwrap_or_default();
+        // Untimed batches take samples too, which warms that code up, but into a spare histogram.
+        if batch.timed {
+            std::mem::swap(&mut self.ledger.histogram, &mut self.timed_samples);
+            if self.ledger.histogram.samples() == 0 {
+                self.ledger.histogram.reset();
+            }
         }
-        self.link.enter()?;
+        let device_ns = self.link.device_ns().unwrap_or_default();
+        self.link.enter(batch.order, batch.count)?;
         let before = allocations::on_this_thread();
         let lap = self.run_batch(batch, watch)?;
         let allocated = allocations::on_this_thread() - before;
         self.link.leave()?;
+        if batch.timed {
+            std::mem::swap(&mut self.ledger.histogram, &mut self.timed_samples);
+            self.timed_device_ns += self.link.device_ns().unwrap_or_default() - device_ns;
+        }
         if batch.timed && allocated > 0 {
             return Err(Error::failed(format!("the timed loop allocated {allocated} times")));
         }
@@ -420,7 +416,7 @@ impl<L: Link> Drive for Lane<L> {
     }
 
     fn histogram(&self) -> &Histogram {
-        &self.ledger.histogram
+        &self.timed_samples
     }
 
     fn completion(&self) -> Completion {
@@ -433,7 +429,7 @@ impl<L: Link> Drive for Lane<L> {
     }
 
     fn device_ns(&self) -> Option<u64> {
-        self.link.device_ns().map(|total| total.saturating_sub(self.untimed_device_ns))
+        self.link.device_ns().map(|_| self.timed_device_ns)
     }
 
     fn facts(&self) -> Facts {

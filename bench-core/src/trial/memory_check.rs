@@ -1,4 +1,4 @@
-//! Whether a trial's buffers fit, asked before any is allocated.
+//! Whether a trial's working set fits in host memory, asked before any is allocated.
 
 use crate::case::Case;
 use crate::layout::Rows;
@@ -11,7 +11,7 @@ const DESCRIPTOR_BYTES: u64 = 512;
 
 /// The host memory that one side takes.
 fn bytes(case: &Case, side: Side) -> u64 {
-    let rows = Rows::of(case);
+    let rows = Rows::of(case, case.buffers() as usize);
     let held = case.holds(side).both().map(|&held| held).into_iter().zip(case.memory.both());
     let each = held.filter(|(held, _)| *held).map(|(_, memory)| {
         let data = if memory.on_device() || memory.kind == Kind::Huge { 0 } else { rows.extent() };

@@ -1,0 +1,100 @@
+//! Makes a plan's cases say what will really be in force on the hosts that run them.
+
+use std::collections::{HashMap, HashSet};
+
+use bench_core::Side;
+use bench_core::backend::Descriptor;
+use bench_core::case::{Case, WorkingSet};
+use bench_core::cluster::Pattern;
+use bench_core::host::Facts;
+use bench_core::process::Supervisor;
+use bench_core::remote::Terms;
+use scenarios::Plan;
+use transports::REGISTRY;
+
+use crate::output;
+
+/// Every supported version reads these, so they are no reason to start a worker and ask.
+const ALWAYS_USED: [&str; 5] =
+    ["UCX_TLS", "UCX_NET_DEVICES", "UCX_LOG_LEVEL", "FI_PROVIDER", "FI_LOG_LEVEL"];
+
+/// Revises the plan for the supervisor's hosts, and tells the user of every setting that is not in force.
+pub fn settle(plan: &mut Plan, supervisor: &mut Supervisor) {
+    let ranks = supervisor.ranks().len();
+    if ranks > 2 {
+        let hosts: HashSet<_> =
+            supervisor.ranks().filter_map(|host| host.facts.get("hostname")).collect();
+        output::note(format_args!("Ranks: {ranks}. Hosts: {}.", hosts.len()));
+    }
+    let shares_a_machine = supervisor.shares_a_machine();
+    let mut answers = HashMap::new();
+    plan.revise(|case| {
+        if ranks > 2 {
+            case.pattern.get_or_insert(Pattern::Pairs);
+        }
+        if case.working_set == WorkingSet::Auto && !shares_a_machine {
+            case.working_set = WorkingSet::Buffers(1);
+        }
+        let mut notes = for_server(case, supervisor);
+        let key = (case.transport.clone(), case.options.clone(), case.env.clone());
+        let unused = answers.entry(key).or_insert_with(|| unused_variables(case, supervisor));
+        notes.extend(unused.iter().map(|(name, meant)| unlist(case, name, meant)));
+        notes
+    });
+    print_notes(plan);
+}
+
+pub fn print_notes(plan: &Plan) {
+    for note in &plan.notes {
+        output::note(format_args!("warning: {}", bench_core::text::plain(note)));
+    }
+}
+
+/// If the target is a server, gives a case the settings that it will have there. Returns the notes.
+pub fn for_server(case: &mut Case, supervisor: &Supervisor) -> Vec<String> {
+    let Some(terms) = supervisor.server_terms() else { return Vec::new() };
+    Terms::keep_library_here(case);
+    terms.relabel(case)
+}
+
+/// The variables that the case's library uses on neither side, each with the name that was probably meant.
+fn unused_variables(case: &Case, supervisor: &mut Supervisor) -> Facts {
+    let backend = Descriptor::find(REGISTRY, &case.transport).ok();
+    let Some(prefix) = backend.and_then(|backend| backend.variable_prefixes.first()) else {
+        return Facts::new();
+    };
+    let is_alike = !supervisor.is_remote()
+        && (&case.options.initiator, &case.env.initiator)
+            == (&case.options.target, &case.env.target);
+    let (mut unused, mut used) = (Facts::new(), Vec::new());
+    for &side in &Side::BOTH[..if is_alike { 1 } else { 2 }] {
+        let names = case.env[side].keys().chain(supervisor.hosts()[side].env.keys());
+        let doubtful =
+            names.filter(|name| name.starts_with(prefix) && !ALWAYS_USED.contains(&name.as_str()));
+        let doubtful: Vec<String> = doubtful.cloned().collect();
+        if doubtful.is_empty() || supervisor.is_interrupted() {
+            continue;
+        }
+        // A library that does not start fails its cases, and their rows say why.
+        let answer = supervisor.unused_variables(side, case).unwrap_or_default();
+        used.extend(doubtful.into_iter().filter(|name| !answer.contains_key(name)));
+        unused.extend(answer);
+    }
+    unused.retain(|name, _| !used.contains(name));
+    unused
+}
+
+/// Takes a variable out of a case's id, and returns the note. Its workers still get the variable.
+fn unlist(case: &mut Case, name: &str, meant: &str) -> String {
+    for side in Side::BOTH {
+        if let Some(value) = case.env[side].remove(name) {
+            case.unlisted_env[side].entry(name.into()).or_insert(value);
+        }
+    }
+    let library = case.option("library").map(|path| format!(" ({path})")).unwrap_or_default();
+    let advice = if meant.is_empty() { String::new() } else { format!("; did you mean {meant}?") };
+    format!(
+        "{name} has no effect, since the library of {}{library} does not use it{advice}",
+        case.transport
+    )
+}

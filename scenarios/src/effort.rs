@@ -1,0 +1,111 @@
+//! The keys that say how long and how often a case runs.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use bench_core::case::{Effort, Length};
+
+/// Those that a test or the flags have set.
+#[derive(Clone, Copy, Default)]
+pub struct EffortKeys {
+    pub length: Option<Length>,
+    pub warmup: Option<Length>,
+    pub sample_every: Option<NonZeroU32>,
+    pub repeats: Option<u32>,
+    pub timeout: Option<Duration>,
+}
+
+impl EffortKeys {
+    /// The keys that give this effort.
+    pub fn of(effort: &Effort) -> Self {
+        let Effort { length, warmup, sample_every, repeats, timeout, .. } = *effort;
+        let length = Some(length).filter(|length| !matches!(length, Length::Budget(_)));
+        Self { length, warmup, sample_every, repeats: Some(repeats), timeout: Some(timeout) }
+    }
+
+    /// These, and `other`'s where these have none.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            length: self.length.or(other.length),
+            warmup: self.warmup.or(other.warmup),
+            sample_every: self.sample_every.or(other.sample_every),
+            repeats: self.repeats.or(other.repeats),
+            timeout: self.timeout.or(other.timeout),
+        }
+    }
+
+    /// `usual` with these keys in force.
+    pub fn applied_to(self, usual: Effort) -> Effort {
+        Effort {
+            length: self.length.unwrap_or(usual.length),
+            warmup: self.warmup.or(usual.warmup),
+            sample_every: self.sample_every.or(usual.sample_every),
+            repeats: self.repeats.unwrap_or(usual.repeats),
+            timeout: self.timeout.unwrap_or(usual.timeout),
+            ..usual
+        }
+    }
+
+    /// For a case that two tests have: what either sets, and the greater effort where both set a key.
+    /// Also returns a sentence for each such conflict.
+    pub fn merged(self, later: Self) -> (Self, Vec<String>) {
+        let mut notes = Vec::new();
+        let merged = Self {
+            length: settle(
+                "`iterations` or `duration`",
+                self.length,
+                later.length,
+                is_shorter,
+                &mut notes,
+            ),
+            warmup: settle("`warmup`", self.warmup, later.warmup, is_shorter, &mut notes),
+            sample_every: settle(
+                "`sample-every`",
+                self.sample_every,
+                later.sample_every,
+                |a, b| Some(a > b),
+                &mut notes,
+            ),
+            repeats: settle(
+                "`repeats`",
+                self.repeats,
+                later.repeats,
+                |a, b| Some(a < b),
+                &mut notes,
+            ),
+            timeout: settle(
+                "`timeout`",
+                self.timeout,
+                later.timeout,
+                |a, b| Some(a < b),
+                &mut notes,
+            ),
+        };
+        (merged, notes)
+    }
+}
+
+/// `None` for a count against a time.
+fn is_shorter(first: Length, second: Length) -> Option<bool> {
+    match (first, second) {
+        (Length::Iterations(first), Length::Iterations(second)) => Some(first < second),
+        (Length::Duration(first), Length::Duration(second)) => Some(first < second),
+        _ => None,
+    }
+}
+
+fn settle<T: Copy + PartialEq>(
+    key: &str,
+    first: Option<T>,
+    second: Option<T>,
+    is_less_effort: fn(T, T) -> Option<bool>,
+    notes: &mut Vec<String>,
+) -> Option<T> {
+    let Some((a, b)) = first.zip(second).filter(|(a, b)| a != b) else { return first.or(second) };
+    let is_less = is_less_effort(a, b);
+    let which = if is_less.is_some() { "the greater effort" } else { "that of the first test" };
+    notes.push(format!(
+        "two tests have the same case with a different {key}, so it runs once, with {which}"
+    ));
+    Some(if is_less == Some(true) { b } else { a })
+}

@@ -1,0 +1,9 @@
+// A memcpy that is sound for a lone transfer and loses most of a stream. Of the copies of 602,112
+// bytes, it makes the first two and then only every tenth.
+#include <cstring>
+
+extern "C" void *memcpy(void *destination, const void *source, size_t length) noexcept {
+  static unsigned long copies = 0;
+  const bool is_lost = length == 602112 && ++copies > 2 && copies % 10 != 0;
+  return is_lost ? destination : memmove(destination, source, length);
+}

@@ -1,0 +1,71 @@
+//! How the flag that announces a put is kept behind the put's data, and what that costs.
+//!
+//! Within one lane a weak fence keeps the order and costs nothing. Between two lanes the data must
+//! be flushed first, which takes a round trip. From 1.16 on, UCX's default fence always flushes.
+
+use std::ffi::CStr;
+
+/// What follows the data of an announced put, before its flag.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fence {
+    /// `ucp_worker_fence`, which returns at once.
+    Weak,
+    /// `ucp_worker_fence`, for which UCX waits a round trip.
+    Strong,
+    /// putget flushes, because the weak fence that it chose does not order two lanes.
+    Flush,
+}
+
+/// The user's `UCX_FENCE_MODE`, and whether they have set `UCX_PROTO_ENABLE`.
+pub struct Environment {
+    mode: Option<String>,
+    sets_proto_enable: bool,
+}
+
+impl Environment {
+    pub fn read() -> Self {
+        let mode = std::env::var("UCX_FENCE_MODE").ok().map(|mode| mode.to_lowercase());
+        Self { mode, sets_proto_enable: std::env::var_os("UCX_PROTO_ENABLE").is_some() }
+    }
+
+    /// The `FENCE_MODE` that putget gives a context. `ep_based` needs UCX's newer protocols.
+    pub fn chosen_mode(&self, version: (u32, u32)) -> Option<&'static CStr> {
+        match version {
+            _ if self.mode.is_some() || version < (1, 16) => None,
+            _ if version >= (1, 19) && !self.sets_proto_enable => Some(c"ep_based"),
+            _ => Some(c"weak"),
+        }
+    }
+
+    /// `one_lane` says that the data and the flag are known to take the same lane.
+    pub fn fence(&self, version: (u32, u32), one_lane: bool) -> Fence {
+        let chosen = self.chosen_mode(version).and_then(|mode| mode.to_str().ok());
+        match (chosen.or(self.mode.as_deref()), one_lane) {
+            // Before 1.15 there is no such variable, and puts take one lane.
+            _ if version < (1, 15) => Fence::Weak,
+            (Some("weak"), false) => Fence::Flush,
+            (Some("ep_based"), false) | (Some("strong"), _) => Fence::Strong,
+            (Some("auto"), _) if version >= (1, 16) => Fence::Strong,
+            _ => Fence::Weak,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fences(mode: Option<&str>, minor: u32) -> [Fence; 2] {
+        let environment = Environment { mode: mode.map(String::from), sets_proto_enable: false };
+        [true, false].map(|one_lane| environment.fence((1, minor), one_lane))
+    }
+
+    #[test]
+    fn by_default_no_version_waits_a_round_trip_within_one_lane() {
+        assert_eq!(fences(None, 13), [Fence::Weak, Fence::Weak]);
+        assert_eq!(fences(None, 16), [Fence::Weak, Fence::Flush]);
+        assert_eq!(fences(None, 18), [Fence::Weak, Fence::Flush]);
+        assert_eq!(fences(None, 19), [Fence::Weak, Fence::Strong]);
+        assert_eq!(fences(Some("auto"), 18), [Fence::Strong, Fence::Strong]);
+    }
+}

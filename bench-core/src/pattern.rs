@@ -28,9 +28,15 @@ impl Mismatch {
     }
 }
 
+/// SplitMix64's step. It is odd, so its multiples all differ.
+const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+/// The words of a block share one random number, so that filling runs at the speed of memory.
+const WORDS_PER_BLOCK: usize = 64;
+const BLOCK: usize = 8 * WORDS_PER_BLOCK;
+
 /// SplitMix64's output function.
 pub(crate) fn mix(seed: u64, index: u64) -> u64 {
-    let x = seed.wrapping_add(index.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let x = seed.wrapping_add(index.wrapping_mul(GOLDEN_RATIO));
     let x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     x ^ (x >> 31)
@@ -42,28 +48,36 @@ impl Pattern {
         Self { round: !self.round, ..self }
     }
 
-    fn word(self, index: usize) -> [u8; 8] {
-        (mix(self.seed, index as u64) ^ u64::from_le_bytes([self.round; 8])).to_le_bytes()
+    /// The words from the `first` on, up to the end of its block.
+    #[inline(always)]
+    fn words(self, first: usize) -> impl Iterator<Item = [u8; 8]> {
+        let random = mix(self.seed, (first / WORDS_PER_BLOCK) as u64);
+        let round = u64::from_le_bytes([self.round; 8]);
+        let word = move |n| random.wrapping_add(GOLDEN_RATIO.wrapping_mul(n as u64)) ^ round;
+        (first % WORDS_PER_BLOCK..WORDS_PER_BLOCK).map(move |n| word(n).to_le_bytes())
     }
 
     pub fn byte(self, offset: usize) -> u8 {
-        self.word(offset / 8)[offset % 8]
+        self.words(offset / 8).next().expect("a block has a word at each of its places")[offset % 8]
     }
 
     /// Writes `bytes`, which start at `offset` in their buffer.
     pub fn fill(self, offset: usize, bytes: &mut [u8]) {
         let (head, body) = bytes.split_at_mut((offset.wrapping_neg() % 8).min(bytes.len()));
-        let aligned = offset + head.len();
-        let (words, tail) = body.as_chunks_mut::<8>();
-        let after_words = aligned + 8 * words.len();
+        let mut index = (offset + head.len()) / 8;
         (offset..).zip(head).for_each(|(at, byte)| *byte = self.byte(at));
-        (aligned / 8..).zip(words).for_each(|(index, word)| *word = self.word(index));
-        (after_words..).zip(tail).for_each(|(at, byte)| *byte = self.byte(at));
+        let (mut words, tail) = body.as_chunks_mut::<8>();
+        while !words.is_empty() {
+            let count = words.len().min(WORDS_PER_BLOCK - index % WORDS_PER_BLOCK);
+            let (block, rest) = words.split_at_mut(count);
+            block.iter_mut().zip(self.words(index)).for_each(|(word, value)| *word = value);
+            (words, index) = (rest, index + count);
+        }
+        (8 * index..).zip(tail).for_each(|(at, byte)| *byte = self.byte(at));
     }
 
     /// Compares `bytes`, which start at `offset` in their buffer.
     pub fn check(self, offset: usize, bytes: &[u8]) -> Option<Mismatch> {
-        const BLOCK: usize = 512;
         let mut block = [0; BLOCK];
         let mut found = None;
         for (start, actual) in (offset..).step_by(BLOCK).zip(bytes.chunks(BLOCK)) {

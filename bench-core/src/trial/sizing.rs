@@ -15,13 +15,15 @@ use crate::{Peer, Result, host, room};
 const CACHES_PER_WORKING_SET: u64 = 4;
 /// Verification adds at most this to each of a side's buffers, summed over its threads. A larger
 /// message gets one more row, if there is memory for it.
-const MAX_VERIFICATION_BYTES: u64 = 64 << 20;
+const MAX_VERIFICATION_BYTES: u64 = 32 << 20;
 /// A verification round checks at least this many messages, however small the window is.
-const MIN_OWN_ROWS: u64 = 8;
+const MIN_OWN_ROWS: u64 = 2;
 /// Small messages cost little, so more of them are checked: up to two windows or this many, within
 /// the bytes below.
 const CHEAP_ROWS: u64 = 64;
-const CHEAP_BYTES: u64 = 1 << 20;
+const CHEAP_BYTES: u64 = 2 << 20;
+/// A case of very few iterations is still verified with this many.
+const FEW_ITERATIONS: u64 = 8;
 
 /// `devices` are those of the buffers that this side holds, and each row takes `row_bytes`.
 pub fn agree(
@@ -61,7 +63,7 @@ fn own_rows(case: &Case, row_bytes: u64, working_set: u64, affordable: u64) -> u
     let cheap = (2 * window).max(CHEAP_ROWS).min(CHEAP_BYTES / row_bytes);
     let mut wanted = window.max(MIN_OWN_ROWS).max(cheap);
     if let Length::Iterations(count) = case.effort.length {
-        wanted = wanted.min(count.max(MIN_OWN_ROWS));
+        wanted = wanted.min(count.max(FEW_ITERATIONS));
     }
     let bounded = (MAX_VERIFICATION_BYTES / u64::from(case.threads) / row_bytes).max(1);
     // The rows of the working set are there anyway.
@@ -102,7 +104,7 @@ mod tests {
 
     #[test]
     fn every_message_of_a_default_window_has_its_own_row() {
-        for (size, rows) in [(64, 64), (602_112, 32), (2 << 20, 32), (16 << 20, 4), (1 << 30, 1)] {
+        for (size, rows) in [(64, 64), (602_112, 32), (1 << 20, 32), (16 << 20, 2), (1 << 30, 1)] {
             assert_eq!(own_rows(&case(size, 32), size, 1, u64::MAX), rows, "{size}");
         }
     }

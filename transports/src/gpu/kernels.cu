@@ -12,10 +12,11 @@ typedef unsigned u32;
 
 // The same bytes as bench-core/src/pattern.rs.
 static __device__ u8 pattern(u64 seed, u64 round, u64 offset) {
-    u64 x = seed + offset / 8 * 0x9e3779b97f4a7c15ull;
+    u64 x = seed + offset / 512 * 0x9e3779b97f4a7c15ull;
     x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ull;
     x = (x ^ (x >> 27)) * 0x94d049bb133111ebull;
     x ^= x >> 31;
+    x += offset / 8 % 64 * 0x9e3779b97f4a7c15ull;
     return (u8)((x >> (offset % 8 * 8)) ^ round);
 }
 

@@ -8,6 +8,8 @@ use crate::support::{Output, Putget, assert_contains, putget, tests};
 
 tests![
     a_run_writes_the_page_that_report_does,
+    the_example_page_has_the_finding_with_its_fix,
+    the_automatic_working_set_keeps_no_memory_pairs_from_matching,
     the_page_filters_and_hovers_in_a_browser[Program("chromium")],
     exports_are_files_of_their_formats[Program("xmllint")],
     bad_input_to_report_loses_nothing,
@@ -45,6 +47,20 @@ fn a_run_writes_the_page_that_report_does() {
     fs::remove_file(ran.path("out/results.csv")).unwrap();
     then(&ran, "report out --out out").exits(0);
     assert_eq!(read(ran.path("out/results.csv")), rows);
+}
+
+fn the_example_page_has_the_finding_with_its_fix() {
+    let page = read("docs/example/report.html");
+    assert_contains(&page, "[ucx-get-emulated]");
+    assert_contains(&page, "export UCX_CUDA_IPC_ENABLE_GET_ZCOPY=on");
+}
+
+fn the_automatic_working_set_keeps_no_memory_pairs_from_matching() {
+    let by_memory = with_example("compare example --by memory").output().stdout;
+    assert_contains(
+        by_memory.split("memory=cuda:host against").nth(1).unwrap(),
+        "cuda put bandwidth",
+    );
 }
 
 fn the_page_filters_and_hovers_in_a_browser() {

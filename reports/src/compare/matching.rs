@@ -45,6 +45,7 @@ impl<'s> Comparison<'s> {
     ) -> Result<Vec<Self>, String> {
         let cases: Vec<Axes> = summary.rows.iter().map(|row| axes::of(row.case)).collect();
         let axis = find_axis(axis, &cases)?;
+        let cases = if axis == "memory" { without_automatic_working_set(cases) } else { cases };
         let split = cases.into_iter().zip(&summary.rows).map(|(mut axes, row)| {
             let place = axes.iter().position(|(name, _)| *name == axis);
             (place.map_or(UNSET.into(), |place| axes.remove(place).1), axes::id(&axes), row)
@@ -70,6 +71,16 @@ impl<'s> Comparison<'s> {
         let all = others.map(|index| Self::new(entry(first), entry(index), threshold, true));
         Ok(all.flatten().collect())
     }
+}
+
+/// That working set comes with the memory pair, so it must not keep two pairs from matching. It
+/// stays if it tells two cases apart.
+fn without_automatic_working_set(cases: Vec<Axes>) -> Vec<Axes> {
+    let mut plain = cases.clone();
+    for axes in &mut plain {
+        axes.retain(|(name, value)| (name.as_str(), value.as_str()) != ("working-set", "auto"));
+    }
+    if axes::distinct(&plain).len() == cases.len() { plain } else { cases }
 }
 
 /// Takes `library`, `option.library`, `UCX_TLS` and `env.UCX_TLS` alike.

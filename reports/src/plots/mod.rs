@@ -5,7 +5,7 @@ mod lines;
 
 use std::collections::HashMap;
 
-use bench_core::case::{Case, Mode};
+use bench_core::case::{Case, Mode, WorkingSet};
 use bench_core::units::{format_bandwidth, format_size};
 
 use crate::axes::{distinct, group, is_window, own_details};
@@ -51,12 +51,12 @@ fn case<'s>((item, _): &Measured<'s>) -> &'s Case {
     item.row.case
 }
 
-/// What tells a series from the others. A window does so only if `by_window`: otherwise a back
-/// end's latency and bandwidth are one series.
-fn series_name(report: &Report, point: &Measured, by_window: bool) -> String {
+/// What tells a series from the others. The details that come with bandwidth mode do so only if
+/// `by_load`: otherwise a back end's latency and bandwidth are one series.
+fn series_name(report: &Report, point: &Measured, by_load: bool) -> String {
     let mut words = vec![case(point).transport.clone()];
     words.extend(own_details(case(point), &report.common));
-    words.retain(|word| by_window || !is_window(word));
+    words.retain(|word| by_load || !is_window(word) && word != "working-set=auto");
     point.0.named(&words.join(" "))
 }
 
@@ -71,8 +71,9 @@ pub fn sections(report: &Report) -> Vec<Section> {
     let mut sections = Vec::new();
     for (title, points) in group(measured, title) {
         let streams = points.iter().filter(|point| case(point).mode == Mode::Bandwidth);
-        let windows = distinct(streams.map(|point| case(point).window));
-        let series = group(points, |point| series_name(report, point, windows.len() > 1));
+        let load = |case: &Case| (case.window, case.working_set == WorkingSet::Auto);
+        let loads = distinct(streams.map(case).map(load));
+        let series = group(points, |point| series_name(report, point, loads.len() > 1));
         // More lines than looks could not be told apart, so they get further charts.
         let parts = series.len().div_ceil(Style::LOOKS);
         for (part, series) in (1..).zip(series.chunks(series.len().div_ceil(parts))) {

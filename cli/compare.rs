@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use bench_core::units::parse_percentage;
+use reports::gate::Status;
 use reports::{Comparison, Report, Summary};
 
+use crate::folder::bad_input;
+use crate::gate::Judging;
 use crate::report::{Destination, Stored};
-use crate::{BadInput, FAILED, output};
+use crate::{BadInput, output};
 
 /// Say for each case whether it got better or worse, between two runs or along an axis of one
 #[derive(clap::Args)]
@@ -17,7 +19,9 @@ Examples:
   putget compare results --by library --out versions
   putget compare results --by UCX_RNDV_SCHEME --base get_zcopy --threshold 10%
 
-Exit status: 1 if a case is significantly slower by more than the threshold, or stopped working.")]
+With --out it also writes verdicts.json and verdicts.csv. Exit status: 1 if a case is significantly \
+slower by more than the threshold, or stopped working; 3 if a case looks 1.5 times slower and could \
+not be decided.")]
 pub struct Arguments {
     /// The run to hold the other against; with --by, the only run
     #[arg(value_name = "BASE")]
@@ -26,6 +30,9 @@ pub struct Arguments {
     second: Option<PathBuf>,
     #[command(flatten)]
     contrast: Contrast,
+    /// Print the verdicts as JSON
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     destination: Destination,
 }
@@ -38,9 +45,8 @@ pub struct Contrast {
     /// The axis's value to hold the others against, or a part of it [default: the first]
     #[arg(long, value_name = "VALUE", requires = "by")]
     base: Option<String>,
-    /// The least difference that matters
-    #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = parse_percentage)]
-    pub threshold: f64,
+    #[command(flatten)]
+    pub judging: Judging,
 }
 
 impl Contrast {
@@ -53,25 +59,33 @@ impl Contrast {
         let [(name, summary)] = runs else {
             return Err(BadInput("--by compares within one run; name one folder".into()));
         };
-        let comparisons = Comparison::along(summary, axis, self.base.as_deref(), self.threshold);
+        let comparisons =
+            Comparison::along(summary, axis, self.base.as_deref(), self.judging.rules());
         comparisons.map(Some).map_err(|error| BadInput(format!("{name}: {error}")))
     }
 }
 
 pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { first, second, contrast, destination } = arguments;
+    let Arguments { first, second, contrast, json, destination } = arguments;
     let folders: Vec<PathBuf> = [first].into_iter().chain(second).collect();
     let stored = Stored::read(&folders)?;
     let summaries = stored.summaries()?;
     let runs = stored.named(&summaries);
     let comparisons = match contrast.along(&runs)? {
         Some(comparisons) => comparisons,
-        None => vec![Comparison::of_runs(runs[0], runs[1], contrast.threshold).map_err(BadInput)?],
+        None => vec![
+            Comparison::of_runs([runs[0], runs[1]], contrast.judging.rules()).map_err(BadInput)?,
+        ],
     };
-    output::print(comparisons.iter().map(Comparison::text).collect::<Vec<_>>().join("\n\n"))?;
-    let is_success = comparisons.iter().all(Comparison::is_success);
+    output::print(match json {
+        true => reports::verdicts_json(&comparisons)?,
+        false => comparisons.iter().map(Comparison::text).collect::<Vec<_>>().join("\n\n"),
+    })?;
+    let status = comparisons.iter().map(Comparison::status).max().unwrap_or(Status::Failed);
     if destination.is_given() {
-        destination.write(&Report::new(runs, comparisons), &folders)?;
+        let report = Report::new(runs, comparisons);
+        let out = destination.write(&report, &folders)?;
+        reports::write_verdicts(report.comparisons(), &out).map_err(bad_input)?;
     }
-    Ok(if is_success { ExitCode::SUCCESS } else { ExitCode::from(FAILED) })
+    Ok(ExitCode::from(status.exit_code()))
 }

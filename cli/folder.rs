@@ -57,13 +57,13 @@ pub fn report(run: &Run, folder: &Path) -> anyhow::Result<bool> {
     reports::warnings(&summary)
         .iter()
         .for_each(|warning| output::note(format_args!("warning: {warning}")));
-    write_reports(&summary, folder)?;
+    write_reports(&summary, &Report::of(&summary), folder)?;
     printed.map(|()| summary.is_success())
 }
 
-pub fn write_reports(summary: &Summary, folder: &Path) -> anyhow::Result<()> {
+pub fn write_reports(summary: &Summary, report: &Report, folder: &Path) -> anyhow::Result<()> {
     reports::files::replace(&folder.join(CSV), &reports::csv(summary)?)?;
-    reports::files::write_report(&folder.join(PAGE), Report::of(summary).html().as_bytes())?;
+    reports::files::write_report(&folder.join(PAGE), report.html().as_bytes())?;
     output::note(format_args!(
         "Wrote {}, with {CSV} and {} beside it.",
         folder.join(PAGE).display(),

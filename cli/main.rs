@@ -1,11 +1,13 @@
 //! The command line. It parses arguments and joins the other crates; it has no logic of its own.
 #![forbid(unsafe_code)]
 
+mod ab;
 mod cases;
 mod compare;
 mod completions;
 mod doctor;
 mod folder;
+mod gate;
 mod import;
 mod list;
 mod man;
@@ -42,12 +44,13 @@ Examples:
   putget plan my.toml                         check a scenario, and list its cases
   putget doctor                               why a transfer fails or crawls
   putget compare before after                 what became slower
+  putget ab my.toml --b-env UCX_TLS=rc        whether a change helps
 
 ucx_perftest and ib_{write,read,send,atomic}_{bw,lat} are commands too, with those tools' flags:
   putget ucx_perftest node2 -t tag_bw         -h lists the flags; a link of that name also works
 
 Exit status: 0, all well; 1, a case failed, an expectation or a gate was missed, or nothing could be \
-measured; 2, bad usage or input."
+measured; 2, bad usage or input; 3, a gate could not decide a case that looks much slower."
 )]
 enum Command {
     Run(run::Arguments),
@@ -57,6 +60,7 @@ enum Command {
     Doctor(doctor::Arguments),
     Report(report::Arguments),
     Compare(compare::Arguments),
+    Ab(ab::Arguments),
     Nightly(nightly::Arguments),
     Import(import::Arguments),
     Completions(completions::Arguments),
@@ -88,6 +92,7 @@ fn main() -> ExitCode {
         Command::Doctor(arguments) => doctor::main(arguments),
         Command::Report(arguments) => report::main(arguments),
         Command::Compare(arguments) => compare::main(arguments),
+        Command::Ab(arguments) => ab::main(arguments),
         Command::Nightly(arguments) => nightly::main(arguments),
         Command::Import(arguments) => import::main(arguments),
         Command::Completions(arguments) => completions::main(arguments),

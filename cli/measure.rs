@@ -27,6 +27,7 @@ pub fn header(plan: Plan) -> Header {
         started: now(),
         plan: plan.cases,
         notes: plan.notes,
+        pairing: None,
     }
 }
 
@@ -48,6 +49,7 @@ pub fn run(supervisor: &mut Supervisor, journal: &mut Journal) -> anyhow::Result
     bar.set_length(plan.iter().map(|case| u64::from(case.effort.repeats)).sum());
     let ran = run_plan(supervisor, REGISTRY, journal, |event| match event {
         Event::Starting(case) => bar.set_message(case.id()),
+        Event::Added(trials) => bar.inc_length(trials.into()),
         Event::Settled(trials) => bar.inc(trials.into()),
     });
     bar.finish_and_clear();

@@ -20,7 +20,7 @@ pub struct Arguments {
 
 pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let plan = arguments.selection.plan()?;
-    settings::print_notes(&plan);
+    settings::print_notes(&plan.notes);
     output::print(plan.cases.iter().map(Case::id).collect::<Vec<_>>().join("\n"))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use bench_core::Side;
 use bench_core::backend::Descriptor;
-use bench_core::case::{Case, WorkingSet};
+use bench_core::case::{Case, Settings, WorkingSet};
 use bench_core::cluster::Pattern;
 use bench_core::host::Facts;
 use bench_core::process::Supervisor;
 use bench_core::remote::Terms;
+use bench_core::secrets::Labels;
+use bench_core::{Side, Sides};
 use scenarios::Plan;
 use transports::REGISTRY;
 
@@ -17,6 +18,9 @@ use crate::output;
 /// Every supported version reads these, so they are no reason to start a worker and ask.
 const ALWAYS_USED: [&str; 5] =
     ["UCX_TLS", "UCX_NET_DEVICES", "UCX_LOG_LEVEL", "FI_PROVIDER", "FI_LOG_LEVEL"];
+
+/// The unused variables of each back end with its options and variables.
+type Answers = HashMap<(String, Sides<Settings>, Sides<Settings>), Facts>;
 
 /// Revises the plan for the supervisor's hosts, and tells the user of every setting that is not in force.
 pub fn settle(plan: &mut Plan, supervisor: &mut Supervisor) {
@@ -27,7 +31,7 @@ pub fn settle(plan: &mut Plan, supervisor: &mut Supervisor) {
         output::note(format_args!("Ranks: {ranks}. Hosts: {}.", hosts.len()));
     }
     let shares_a_machine = supervisor.shares_a_machine();
-    let mut answers = HashMap::new();
+    let mut answers = Answers::new();
     plan.revise(|case| {
         if ranks > 2 {
             case.pattern.get_or_insert(Pattern::Pairs);
@@ -35,17 +39,43 @@ pub fn settle(plan: &mut Plan, supervisor: &mut Supervisor) {
         if case.working_set == WorkingSet::Auto && !shares_a_machine {
             case.working_set = WorkingSet::Buffers(1);
         }
-        let mut notes = for_server(case, supervisor);
-        let key = (case.transport.clone(), case.options.clone(), case.env.clone());
-        let unused = answers.entry(key).or_insert_with(|| unused_variables(case, supervisor));
-        notes.extend(unused.iter().map(|(name, meant)| unlist(case, name, meant)));
-        notes
+        settle_settings(case, supervisor, &mut answers)
     });
-    print_notes(plan);
+    print_notes(&plan.notes);
 }
 
-pub fn print_notes(plan: &Plan) {
-    for note in &plan.notes {
+/// Does the same for cases of a settled plan to which a stack has added settings. Adds to the notes.
+pub fn settle_stack(cases: &mut [Case], supervisor: &mut Supervisor, notes: &mut Vec<String>) {
+    let (mut answers, mut labels, mut found) = (Answers::new(), Labels::default(), Vec::new());
+    for case in cases.iter_mut() {
+        labels.hide(case);
+        if let Ok(backend) = Descriptor::find(REGISTRY, &case.transport) {
+            found.extend(scenarios::remove_without_effect(case, backend));
+        }
+        found.extend(settle_settings(case, supervisor, &mut answers));
+    }
+    for note in found.into_iter().chain(scenarios::unread_variables(cases, REGISTRY)) {
+        if !notes.contains(&note) {
+            print_notes(std::slice::from_ref(&note));
+            notes.push(note);
+        }
+    }
+}
+
+fn settle_settings(
+    case: &mut Case,
+    supervisor: &mut Supervisor,
+    answers: &mut Answers,
+) -> Vec<String> {
+    let mut notes = for_server(case, supervisor);
+    let key = (case.transport.clone(), case.options.clone(), case.env.clone());
+    let unused = answers.entry(key).or_insert_with(|| unused_variables(case, supervisor));
+    notes.extend(unused.iter().map(|(name, meant)| unlist(case, name, meant)));
+    notes
+}
+
+pub fn print_notes(notes: &[String]) {
+    for note in notes {
         output::note(format_args!("warning: {}", bench_core::text::plain(note)));
     }
 }

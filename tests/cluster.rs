@@ -51,7 +51,7 @@ fn ends(pair: &PairFigures) -> (u32, u32) {
 
 fn all_pairs_on_eight_hosts_names_the_throttled_link() {
     let network = Network::of(8);
-    network.throttle(2, 5, "40mbit");
+    network.throttle(2, 5, "4mbit");
     let flags = "--transport tcp --pattern all-pairs --mode bandwidth --size 16KiB --duration 100ms \
                  --repeats 1";
     let output = launch(OPEN_MPI, &network, 1, flags).exits(0);

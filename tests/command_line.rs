@@ -14,6 +14,7 @@ tests![
     bad_flags_are_refused,
     an_earlier_run_is_never_overwritten,
     expectations_decide_the_exit_status,
+    an_expectation_is_a_flag_too,
     a_terminal_gets_a_progress_bar[Terminal],
 ];
 
@@ -144,6 +145,23 @@ fn expectations_decide_the_exit_status() {
         let run = putget(&format!("{TINY} gate.toml"))
             .with_file("gate.toml", format!("[[test]]\n{lines}"));
         assert_contains(&run.exits(status).stdout, printed);
+    }
+}
+
+fn an_expectation_is_a_flag_too() {
+    let run = |flags| putget(&format!("{TINY} --iterations 2000 --sample-every 1 {flags}"));
+    run("--expect max-latency=1h --expect max-p999=1h --expect min-rate=1/s --expect path=shm")
+        .exits(0);
+    for (flag, status, message) in [
+        ("--expect max-latency=1ns", 1, "is above max-latency"),
+        ("--expect max-p999=1ns", 1, "is above max-p999"),
+        ("--expect min-rate=900G/s", 1, "is below min-rate"),
+        ("--expect outcome=skipped,failed", 1, "not skipped or failed"),
+        ("--expect max-p9=1us", 2, "did you mean `max-p99`?"),
+        ("--expect max-p99", 2, "NAME=VALUE"),
+    ] {
+        let output = run(flag).exits(status);
+        assert_contains(if status == 2 { &output.stderr } else { &output.stdout }, message);
     }
 }
 

@@ -3,6 +3,7 @@
 //! A test that lacks something here is skipped and says so. If `PUTGET_TEST_REQUIRE` names that
 //! thing, as ci/test does for all that it installs, the test fails instead.
 
+mod ab;
 mod cluster;
 mod command_line;
 mod compare;
@@ -35,6 +36,7 @@ fn main() {
     let mut arguments = Arguments::from_args();
     arguments.test_threads = Some(1);
     let modules = [
+        ab::tests,
         cluster::tests,
         command_line::tests,
         compare::tests,

@@ -1,4 +1,4 @@
-//! `putget nightly`. How often it is right is shown by ci/benchmark-nightly and by simulation.
+//! `putget nightly`. How often it is right is shown by ci/benchmark-gates and by simulation.
 
 use std::fs;
 use std::process::Command;
@@ -7,12 +7,16 @@ use std::time::Instant;
 use serde_json::Value;
 
 use crate::report::{read, then};
+use crate::support::processes::eventually;
 use crate::support::{Output, assert_contains, putget, tests};
 
 tests![
     a_confirmed_slowdown_fails_until_it_is_accepted[Program("xmllint"), TwoCores],
     a_baseline_stack_confirms_on_the_first_night[TwoCores],
     a_lost_case_or_a_missed_limit_fails,
+    a_killed_night_leaves_no_report_that_says_passed[Program("xmllint")],
+    a_history_can_be_judged_by_another_metric,
+    a_baseline_stack_that_is_the_same_stack_is_named,
     the_history_survives_kills_and_two_jobs,
     bad_input_to_nightly_is_refused_at_once,
     ranks_share_one_night[Namespaces, Program("mpirun.mpich")],
@@ -39,6 +43,11 @@ fn xpath(home: &Output, query: &str) -> String {
 fn a_confirmed_slowdown_fails_until_it_is_accepted() {
     let home = putget(NIGHT).exits(0);
     assert_contains(&home.stdout, "night 1 passed: 1 new");
+    assert!(
+        home.stdout.lines().any(|line| line.starts_with("new ") && line.ends_with("s")),
+        "{}",
+        home.stdout
+    );
     // The first night is made far faster than this machine can be.
     let mut first: Value = serde_json::from_str(&read(night_file(&home, 1))).unwrap();
     first["cases"][0]["cost"] = 0.001.into();
@@ -47,7 +56,7 @@ fn a_confirmed_slowdown_fails_until_it_is_accepted() {
     let mut second = then(&home, NIGHT);
     second.command.env("UCX_TLS", "<tcp>");
     let second = second.exits(1).stdout;
-    assert_contains(&second, "slower than the baseline's margin in 43 of 43 fresh launches");
+    assert_contains(&second, "more times, it had a time ratio of");
     assert_contains(&second, "changed: UCX_TLS: (none) to <tcp>");
     assert_eq!(xpath(&home, "string(//testcase[failure]/@name)"), "shm put latency host:host 8B");
     assert_contains(&read(home.path("history/summary.md")), "**night 2 failed: 1 worse**");
@@ -55,6 +64,11 @@ fn a_confirmed_slowdown_fails_until_it_is_accepted() {
         &read(home.path("history/trend.html")),
         "times slower; UCX_TLS: (none) to &lt;tcp&gt;",
     );
+
+    let page = read(home.path("history/nights/000002/report.html"));
+    assert!(page.contains("✕ night 2 failed: 1 worse") && !page.contains("✓ 1 measured</p>"));
+    then(&home, "report history/nights/000002 --out again").exits(0);
+    assert!(read(home.path("again/report.html")) == page);
 
     assert_contains(
         &then(&home, &format!("{NIGHT} --accept")).exits(0).stdout,
@@ -87,8 +101,44 @@ fn a_lost_case_or_a_missed_limit_fails() {
     fs::write(night_file(&home, 1), first).unwrap();
     assert_contains(
         &then(&home, &format!("{NIGHT} --numa 0,1023")).exits(1).stdout,
-        ": 1 broken, 1 new",
+        ": 1 broken, 1 vanished, 1 new",
     );
+    then(&home, &format!("{NIGHT} --size 16 --accept")).exits(0);
+    assert_contains(&then(&home, NIGHT).exits(1).stdout, ": 1 vanished, 1 same");
+}
+
+fn a_killed_night_leaves_no_report_that_says_passed() {
+    let home = putget(NIGHT).exits(0);
+    let mut job = then(&home, &format!("{NIGHT} --warmup 1h"));
+    let mut child = job.command.spawn().unwrap();
+    eventually(|| home.path("history/nights/000002/results.jsonl").exists().then_some(()));
+    child.kill().unwrap();
+    job.finish(child);
+    then(&home, "report history --out again").exits(0);
+    for name in
+        ["history/summary.md", "history/junit.xml", "history/trend.html", "again/summary.md"]
+    {
+        let text = read(home.path(name));
+        assert!(text.contains("night 2 has not finished") && !text.contains("passed"), "{text}");
+    }
+    assert_eq!(xpath(&home, "string(//testsuite/@failures)"), "1");
+    assert_contains(&then(&home, NIGHT).exits(0).stdout, "night 3 passed: 1 same");
+}
+
+fn a_history_can_be_judged_by_another_metric() {
+    let home = putget(NIGHT).exits(0);
+    let mut first: Value = serde_json::from_str(&read(night_file(&home, 1))).unwrap();
+    first["cases"][0]["other_costs"]["p99"][1] = 0.001.into();
+    fs::write(night_file(&home, 1), first.to_string()).unwrap();
+    assert_contains(&then(&home, &format!("{NIGHT} --metric p99")).exits(1).stdout, "1 worse");
+    assert_contains(&then(&home, NIGHT).exits(0).stdout, "1 same");
+}
+
+fn a_baseline_stack_that_is_the_same_stack_is_named() {
+    let home = putget(&format!("{NIGHT} --baseline-env LD_LIBRARY_PATH=/nonexistent")).exits(0);
+    for text in [read(home.path("history/summary.md")), home.stdout] {
+        assert_contains(&text, "so the stack is compared with itself");
+    }
 }
 
 fn the_history_survives_kills_and_two_jobs() {
@@ -133,6 +183,8 @@ fn bad_input_to_nightly_is_refused_at_once() {
         ("--history h --baseline-option libary=x", "did you mean `library`?"),
         ("--history h --baseline-option library=old/libucp.so", "as in ucx.library=old/libucp.so"),
         ("--history h --baseline-option ucx.library=old/ucp.so", "there is no file old/ucp.so"),
+        ("--history h --baseline-env LD_LIBARY_PATH=/opt", "did you mean LD_LIBRARY_PATH?"),
+        ("--history h --budget 1m", "--budget is for a baseline stack"),
         ("--history h --baseline-env PATH", "NAME=VALUE"),
         ("--history h missing.toml", "missing.toml: cannot be read"),
     ] {

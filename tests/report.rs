@@ -56,11 +56,9 @@ fn the_example_page_has_the_finding_with_its_fix() {
 }
 
 fn the_automatic_working_set_keeps_no_memory_pairs_from_matching() {
-    let by_memory = with_example("compare example --by memory").output().stdout;
-    assert_contains(
-        by_memory.split("memory=cuda:host against").nth(1).unwrap(),
-        "cuda put bandwidth",
-    );
+    let compared = with_example("compare example --by memory").output().stdout;
+    assert_contains(&compared, "memory=cuda:cuda against memory=host:cuda");
+    assert!(!compared.contains("working-set=auto"), "{compared}");
 }
 
 fn the_page_filters_and_hovers_in_a_browser() {

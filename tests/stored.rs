@@ -28,16 +28,17 @@ fn stored_runs_give_their_stored_rows() {
         let stored = Row::all_in(format!("{folder}/results.csv"));
         assert_eq!((rows.len(), stored.len()), (count, count), "{folder}");
         for (row, stored) in rows.iter().zip(stored) {
-            // With a rate, format 1's CSV had the time between operations in place of the latency.
-            let is_mean_latency = |column| {
-                ["mean_ns", "spread"].contains(&column) && stored["case"].contains("rate=")
-            };
-            for (column, cell) in
-                stored.cells().filter(|(column, _)| !is_mean_latency(column.as_str()))
+            // Format 1's CSV named the median repeat of a missed limit, and not the worst. With a
+            // rate, it had the time between operations in place of the latency.
+            let is_paced = stored["case"].contains("rate=");
+            let has_changed =
+                |column| column == "missed" || is_paced && ["mean_ns", "spread"].contains(&column);
+            for (column, cell) in stored.cells().filter(|(column, _)| !has_changed(column.as_str()))
             {
                 assert_eq!(&row[column], cell, "{column} in {folder}");
             }
-            if stored["case"].contains("rate=") {
+            assert_eq!(row["missed"].is_empty(), stored["missed"].is_empty());
+            if is_paced {
                 assert!(
                     (row.number("min_ns")..row.number("max_ns")).contains(&row.number("mean_ns"))
                 );

@@ -94,7 +94,13 @@ pub struct Effort {
     /// One in this many operations is timed by itself. By default that follows the speed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sample_every: Option<NonZeroU32>,
+    /// A trial on a budget goes on until its histogram has this many samples, if that is over 100.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub least_samples: Option<u64>,
     pub repeats: u32,
+    /// What the case adds to the time that the run may spend on further repeats of such cases.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spare_time: Option<Duration>,
     /// How long both sides may make no progress.
     pub timeout: Duration,
 }
@@ -107,7 +113,9 @@ impl Default for Effort {
             warmup: None,
             warmup_limit: None,
             sample_every: None,
+            least_samples: None,
             repeats: 3,
+            spare_time: None,
             timeout: Duration::from_secs(10),
         }
     }
@@ -119,12 +127,27 @@ impl Default for Effort {
 pub enum Expectation {
     /// In bytes per second.
     MinBandwidth(f64),
+    /// In operations per second.
+    MinRate(f64),
+    /// For the mean.
+    MaxLatency(Duration),
     MaxP99(Duration),
+    MaxP999(Duration),
     /// Text that the path contains.
     Path(String),
     /// Any of these.
     Outcome(Vec<Outcome>),
 }
+
+impl Expectation {
+    /// Whether it limits a figure, and not the path or the outcome.
+    pub fn is_limit(&self) -> bool {
+        !matches!(self, Self::Path(_) | Self::Outcome(_))
+    }
+}
+
+/// The samples that a 99.9th percentile needs.
+pub const SAMPLES_FOR_P999: u64 = 1000;
 
 /// A side's options or environment variables.
 pub type Settings = BTreeMap<String, String>;

@@ -82,27 +82,49 @@ pub struct Traffic {
 
 /// It is stored as an array, because a thousand ranks make a million of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "StoredPair", into = "StoredPair")]
+#[serde(try_from = "StoredPair", into = "StoredPair")]
 pub struct PairFigures {
     pub ranks: Sides<Rank>,
     pub operations: u64,
     pub elapsed_ns: u64,
     pub p50_ns: Option<u64>,
     pub p99_ns: Option<u64>,
+    pub p999_ns: Option<u64>,
+    /// The mean of the histogram. It is kept only with a `rate`, which sets the elapsed time.
+    pub mean_ns: Option<u64>,
 }
 
-type StoredPair = (Rank, Rank, u64, u64, Option<u64>, Option<u64>);
+/// The fields in their order. Those after `p99_ns` are left out if they are the last and unknown.
+type StoredPair = Vec<Option<u64>>;
 
-impl From<StoredPair> for PairFigures {
-    fn from((initiator, target, operations, elapsed_ns, p50_ns, p99_ns): StoredPair) -> Self {
-        Self { ranks: Sides { initiator, target }, operations, elapsed_ns, p50_ns, p99_ns }
+impl TryFrom<StoredPair> for PairFigures {
+    type Error = &'static str;
+
+    fn try_from(numbers: StoredPair) -> Result<Self, Self::Error> {
+        let at = |index: usize| numbers.get(index).copied().flatten();
+        let rank = |index| Rank::try_from(at(index)?).ok();
+        let pair = || {
+            Some(Self {
+                ranks: Sides { initiator: rank(0)?, target: rank(1)? },
+                operations: at(2)?,
+                elapsed_ns: at(3)?,
+                p50_ns: at(4),
+                p99_ns: at(5),
+                p999_ns: at(6),
+                mean_ns: at(7),
+            })
+        };
+        pair().ok_or("a pair starts with two ranks, a count and a time")
     }
 }
 
 impl From<PairFigures> for StoredPair {
     fn from(pair: PairFigures) -> Self {
-        let PairFigures { ranks, operations, elapsed_ns, p50_ns, p99_ns } = pair;
-        (ranks.initiator, ranks.target, operations, elapsed_ns, p50_ns, p99_ns)
+        let PairFigures { ranks, operations, elapsed_ns, p50_ns, p99_ns, p999_ns, mean_ns } = pair;
+        let counts = [ranks.initiator.into(), ranks.target.into(), operations, elapsed_ns];
+        let times = [p50_ns, p99_ns, p999_ns, mean_ns];
+        let kept = times.iter().rposition(Option::is_some).map_or(0, |last| last + 1).max(2);
+        counts.map(Some).into_iter().chain(times.into_iter().take(kept)).collect()
     }
 }
 
@@ -153,6 +175,9 @@ mod tests {
         let pair: PairFigures = serde_json::from_str("[1,2,30,400,5,null]").unwrap();
         assert_eq!((pair.ranks.target, pair.elapsed_ns, pair.p99_ns), (2, 400, None));
         assert_eq!(serde_json::to_string(&pair).unwrap(), "[1,2,30,400,5,null]");
+        let paced = PairFigures { mean_ns: Some(6), ..pair };
+        assert_eq!(serde_json::to_string(&paced).unwrap(), "[1,2,30,400,5,null,null,6]");
+        assert!(serde_json::from_str::<PairFigures>("[1,2,30]").is_err());
     }
 
     proptest! {

@@ -1,7 +1,8 @@
 //! Facts about this machine, read from /proc and /sys.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::IpAddr;
 use std::path::Path;
 
@@ -55,8 +56,20 @@ impl Host {
 }
 
 fn is_recorded(name: &str, value: &str) -> bool {
+    is_read_by_a_library(name) && !secrets::is_secret(name, value)
+}
+
+/// Whether a variable is one of a communication or GPU library's own.
+pub fn is_read_by_a_library(name: &str) -> bool {
     RECORDED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-        && !secrets::is_secret(name, value)
+}
+
+/// A hash of the paths of the shared libraries that this process has loaded.
+pub(crate) fn libraries_hash() -> Option<u32> {
+    let maps = read("/proc/self/maps")?;
+    let paths = maps.lines().filter_map(|line| Some(&line[line.find('/')?..]));
+    let libraries: BTreeSet<&str> = paths.filter(|path| path.contains(".so")).collect();
+    Some(BuildHasherDefault::<DefaultHasher>::default().hash_one(libraries) as u32)
 }
 
 /// A small file's text, without its line end.

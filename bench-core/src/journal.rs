@@ -86,14 +86,7 @@ mod tests {
 
     fn header() -> Header {
         let plan = vec![Case::new("shm", Op::Put, Mode::Latency, 8)];
-        Header {
-            format: FORMAT,
-            putget: "0".into(),
-            name: "é".into(),
-            started: "".into(),
-            plan,
-            notes: Vec::new(),
-        }
+        Header { format: FORMAT, name: "é".into(), plan, ..Header::default() }
     }
 
     fn written(trials: u32) -> (Run, Vec<u8>) {

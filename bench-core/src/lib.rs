@@ -10,6 +10,7 @@
 
 pub mod backend;
 pub mod buffer;
+pub mod canary;
 pub mod case;
 mod clock;
 pub mod cluster;
@@ -42,7 +43,7 @@ pub use loops::{Connection, time_alone};
 pub use side::{Side, Sides};
 pub use trial::peer::Peer;
 
-fn random() -> Result<u64> {
+pub fn random() -> Result<u64> {
     let mut bytes = [0; 8];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
         .context("drawing a random number")?;

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
+use crate::canary::Canaries;
 use crate::case::Case;
 use crate::cluster::{Rank, Traffic};
 use crate::finding::Finding;
@@ -18,6 +19,8 @@ use crate::link::Completion;
 use crate::{Side, Sides};
 
 pub const FORMAT: u32 = 1;
+/// What stands between the paths of pairs or repeats that differ.
+pub const PATH_SEPARATOR: &str = " | ";
 
 /// One line of results.jsonl.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,6 +37,10 @@ pub enum Record {
         host: Host,
     },
     Trial(Box<Trial>),
+    /// The state of the initiator's machine between two rounds of repeats.
+    Canaries {
+        costs: Canaries,
+    },
     Finding {
         case: String,
         finding: Finding,
@@ -42,7 +49,7 @@ pub enum Record {
     Interrupted,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub format: u32,
     /// The version of putget that made the run.
@@ -54,6 +61,10 @@ pub struct Header {
     /// What the user was told of settings that are not in force.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// Two runs with the same number here were made together: the n-th cases of their plans took
+    /// turns, repeat by repeat.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pairing: Option<u32>,
 }
 
 /// From best to worst.
@@ -167,6 +178,9 @@ impl Interval {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SideFacts {
     pub library: String,
+    /// The same for two workers of a run if they have loaded the same shared libraries.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub libraries_hash: Option<u32>,
     pub devices: Vec<String>,
     /// Those of the devices whose own memory holds one of the side's buffers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -209,6 +223,7 @@ pub struct Run {
     /// Only in a run with a pattern.
     pub ranks: BTreeMap<Rank, Host>,
     pub trials: Vec<Trial>,
+    pub canaries: Vec<Canaries>,
     /// By [`Case::id`]: why a case failed or was slow, the likeliest cause first.
     pub findings: BTreeMap<String, Vec<Finding>>,
     pub was_interrupted: bool,
@@ -216,8 +231,8 @@ pub struct Run {
 
 impl Run {
     pub fn new(header: Header) -> Self {
-        let (hosts, ranks, trials, findings) = Default::default();
-        Self { header, hosts, ranks, trials, findings, was_interrupted: false }
+        let (hosts, ranks, trials, canaries, findings) = Default::default();
+        Self { header, hosts, ranks, trials, canaries, findings, was_interrupted: false }
     }
 
     pub(crate) fn add(&mut self, record: Record) {
@@ -226,6 +241,7 @@ impl Run {
             Record::Host { side, host } => self.hosts[side] = host,
             Record::Rank { rank, host } => _ = self.ranks.insert(rank, host),
             Record::Trial(trial) => self.trials.push(*trial),
+            Record::Canaries { costs } => self.canaries.push(costs),
             Record::Interrupted => self.was_interrupted = true,
             Record::Finding { case, finding } => {
                 self.findings.entry(case).or_default().push(finding)

@@ -15,7 +15,7 @@ use bench_core::process::{Observation, Supervisor};
 use bench_core::record::{Outcome, Record, Trial};
 use bench_core::remote::{Call, CallError};
 use bench_core::{Side, Sides};
-use reports::Summary;
+use reports::{Report, Summary};
 use scenarios::Plan;
 use scenarios::perftest::Common;
 use transports::REGISTRY;
@@ -174,7 +174,8 @@ impl Client {
         }
         drop(self.supervisor);
         if let Some((journal, folder)) = self.journal.zip(self.folder) {
-            folder::write_reports(&Summary::of(journal.run())?, &folder)?;
+            let summary = Summary::of(journal.run())?;
+            folder::write_reports(&summary, &Report::of(&summary), &folder)?;
         }
         Ok(self.verdict.status())
     }

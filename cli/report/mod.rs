@@ -47,7 +47,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
         }
         let out = destination.out.as_ref().unwrap_or(history);
         nightly::check_reports(out)?;
-        nightly::report(&nightly::read(history)?, out)?;
+        nightly::report(&nightly::read(history, None)?, out)?;
         return Ok(ExitCode::SUCCESS);
     }
 
@@ -58,10 +58,15 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
         Some(comparisons) => comparisons,
         // Runs with no case in common still share a page.
         None => (runs[1..].iter())
-            .flat_map(|&run| Comparison::of_runs(runs[0], run, contrast.threshold))
+            .flat_map(|&run| Comparison::of_runs([runs[0], run], contrast.judging.rules()))
             .collect(),
     };
-    let report = Report::new(runs, comparisons);
+    let mut report = Report::new(runs, comparisons);
+    if let [folder] = &folders[..]
+        && let Some((number, night)) = Store::night_of(folder)
+    {
+        report = report.of_night(number, &night);
+    }
     let out = destination.write(&report, &folders)?;
     // A run that was killed has only its record.
     if Stored::is_only(&folders, &out) && !out.join(folder::CSV).exists() {

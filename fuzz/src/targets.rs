@@ -62,9 +62,7 @@ fn batches(bytes: &[u8]) -> bool {
 fn imports(bytes: &[u8]) -> bool {
     let files = [("file".into(), text::decode(bytes).unwrap_or_default())];
     let Ok(import) = reports::import::import(&files, &Default::default()) else { return false };
-    let [putget, name, started] = Default::default();
-    let header =
-        Header { format: FORMAT, putget, name, started, notes: Vec::new(), plan: import.plan };
+    let header = Header { format: FORMAT, plan: import.plan, ..Header::default() };
     // What is imported must open again.
     let folder = tempfile::tempdir().unwrap();
     let mut stored = journal::Journal::create(folder.path(), header).unwrap();
@@ -94,7 +92,7 @@ fn report(run: &Run) -> bool {
     let Ok(summary) = Summary::of(run) else { return false };
     let _ = (reports::table(&summary), reports::warnings(&summary), reports::csv(&summary));
     let runs = vec![("a", &summary), ("b", &summary)];
-    let comparisons = Vec::from_iter(Comparison::of_runs(runs[0], runs[1], 0.05));
+    let comparisons = Vec::from_iter(Comparison::of_runs([runs[0], runs[1]], Default::default()));
     comparisons.iter().for_each(|comparison| drop(comparison.text()));
     let report = Report::new(runs, comparisons);
     assert!(!report.html().contains("<img"), "text became markup");

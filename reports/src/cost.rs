@@ -1,7 +1,8 @@
 //! The one figure by which a case is compared and followed: less is better.
 
 use bench_core::case::{Case, Mode};
-use bench_core::record::Measurement;
+use bench_core::cluster::PairFigures;
+use bench_core::record::{Measurement, Trial};
 use bench_core::units::{format_bandwidth, format_time};
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,7 @@ pub enum Unit {
 }
 
 impl Unit {
+    /// That of [`Metric::Mean`].
     pub fn of(case: &Case) -> Self {
         let is_stream = case.mode == Mode::Bandwidth
             && case.rate.is_none()
@@ -39,14 +41,90 @@ impl Unit {
     }
 }
 
-/// One trial's, in the case's [`Unit`].
-pub fn cost(case: &Case, measurement: &Measurement) -> f64 {
-    let time = ns_per_operation(measurement);
-    // In an open loop the mean is set by the rate, so only the median can tell a slowdown.
-    let median = || case.rate.and(measurement.histogram.as_ref())?.decode().ok()?.percentile(50.0);
+/// Which of a launch's figures is its cost.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Metric {
+    /// The mean time, or in bandwidth mode the time of a byte. With a `rate`, it is the median
+    /// time, because a single pause would decide the mean of a queue.
+    #[default]
+    Mean,
+    P50,
+    P99,
+    P999,
+}
+
+impl Metric {
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+
+    pub fn unit(self, case: &Case) -> Unit {
+        if self == Self::Mean { Unit::of(case) } else { Unit::Ns }
+    }
+
+    /// `None` if the cost comes from the elapsed time.
+    pub(crate) fn percent(self, case: &Case) -> Option<f64> {
+        match self {
+            Self::Mean => case.rate.map(|_| 50.0),
+            Self::P50 => Some(50.0),
+            Self::P99 => Some(99.0),
+            Self::P999 => Some(99.9),
+        }
+    }
+
+    /// A launch's cost. With a pattern, it is that of the slowest pair.
+    pub fn cost(self, case: &Case, trial: &Trial) -> Option<f64> {
+        let measurement = trial.measurement.as_ref()?;
+        let pairs = trial.traffic.iter().flat_map(|traffic| &traffic.pairs);
+        let slowest = pairs.filter_map(|pair| self.cost_of_pair(case, pair)).reduce(f64::max);
+        slowest.or_else(|| self.cost_of_whole(case, measurement))
+    }
+
+    /// Where the samples are too few for a percentile, the longest of them stands in for it.
+    pub(crate) fn cost_of_whole(self, case: &Case, measurement: &Measurement) -> Option<f64> {
+        let Some(percent) = self.percent(case) else {
+            return Some(from_elapsed_time(case, ns_per_operation(measurement)));
+        };
+        let time = match &measurement.imported {
+            Some(told) => told.percentiles.iter().find(|(at, _)| *at == percent)?.1,
+            None => {
+                let histogram = measurement.histogram.as_ref()?.decode().ok()?;
+                histogram.percentile(percent).or(histogram.max())?
+            }
+        };
+        Some(time.max(1) as f64)
+    }
+
+    pub(crate) fn cost_of_pair(self, case: &Case, pair: &PairFigures) -> Option<f64> {
+        let from_elapsed = (pair.operations > 0 && pair.elapsed_ns > 0)
+            .then(|| from_elapsed_time(case, pair.elapsed_ns as f64 / pair.operations as f64));
+        let time = |time: Option<u64>| time.map(|time| time.max(1) as f64);
+        match self {
+            Self::Mean => time(case.rate.and(pair.p50_ns)).or(from_elapsed),
+            Self::P50 => time(pair.p50_ns),
+            Self::P99 => time(pair.p99_ns.or(pair.p50_ns)),
+            Self::P999 => time(pair.p999_ns.or(pair.p99_ns).or(pair.p50_ns)),
+        }
+    }
+}
+
+fn from_elapsed_time(case: &Case, ns_per_operation: f64) -> f64 {
     match Unit::of(case) {
-        Unit::NsPerByte => time / case.size as f64,
-        Unit::Ns => median().map_or(time * side_by_side(case), |median| median as f64),
+        Unit::NsPerByte => ns_per_operation / case.size as f64,
+        Unit::Ns => ns_per_operation * side_by_side(case),
     }
 }
 

@@ -1,58 +1,179 @@
-//! Holds a row against its scenario's expectations.
+//! Holds a row against its scenario's expectations. Each must hold for every repeat, and with a
+//! pattern for every pair.
 
-use bench_core::case::Expectation;
-use bench_core::record::Outcome;
-use bench_core::units::{format_bandwidth, format_time};
+use std::time::Duration;
 
-use crate::summary::Figures;
+use bench_core::Sides;
+use bench_core::case::{Case, Expectation, Mode};
+use bench_core::cluster::{PairFigures, Rank};
+use bench_core::record::{Outcome, PATH_SEPARATOR, Trial};
+use bench_core::units::{format_bandwidth, format_rate, format_time};
 
-const LOCAL_TIMES: &str = "these times end at local completion, so they cannot meet max-p99; add a \
-                           `rate`, or use latency or completion mode";
+use crate::summary::{Figures, Row, mean_ns, ns_per_operation, side_by_side};
+
+const ADVICE: &str = "add a `rate`, or use latency or completion mode";
+
+/// The figures of one repeat, or of one pair in it.
+struct Part {
+    repeat: u32,
+    pair: Option<Sides<Rank>>,
+    ns_per_operation: f64,
+    mean_ns: f64,
+    p99_ns: Option<u64>,
+    p999_ns: Option<u64>,
+}
 
 pub fn names_outcome(expectations: &[Expectation]) -> bool {
     expectations.iter().any(|expectation| matches!(expectation, Expectation::Outcome(_)))
 }
 
 /// Limits apply to measured rows. `outcome = "measured"` is what makes a skip a failure.
-pub fn missed(
-    expectations: &[Expectation],
-    outcome: Outcome,
-    figures: Option<&Figures>,
-) -> Vec<String> {
+pub fn missed(row: &Row) -> Vec<String> {
+    let has_limit = row.case.expect.iter().any(Expectation::is_limit);
+    let trials = row.trials.iter().filter(|_| has_limit);
+    let parts: Vec<Part> = trials.flat_map(|trial| parts(row.case, trial)).collect();
     let check = |expectation: &Expectation| match expectation {
-        Expectation::Outcome(allowed) => (!allowed.contains(&outcome)).then(|| {
-            let allowed: Vec<String> = allowed.iter().map(Outcome::to_string).collect();
-            format!("the outcome is {outcome}, not {}", allowed.join(" or "))
-        }),
-        Expectation::MinBandwidth(least) => {
-            let Some(found) = figures?.bytes_per_s else {
-                return Some(
-                    "this operation moves no data, so it cannot meet min-bandwidth".into(),
-                );
-            };
-            (found < *least).then(|| {
-                format!(
-                    "{} is below min-bandwidth {}",
-                    format_bandwidth(found),
-                    format_bandwidth(*least)
-                )
-            })
-        }
-        Expectation::MaxP99(_) if figures?.has_local_times() => Some(LOCAL_TIMES.into()),
-        Expectation::MaxP99(most) => {
-            let most = most.as_nanos() as f64;
-            match figures?.percentiles.p99.map(|p99| p99 as f64) {
-                Some(p99) if p99 <= most => None,
-                Some(p99) => {
-                    Some(format!("p99 {} is above max-p99 {}", format_time(p99), format_time(most)))
-                }
-                None => Some("there are too few samples to check max-p99; raise the effort".into()),
-            }
-        }
-        Expectation::Path(wanted) => {
-            let other = figures?.trials.iter().find(|trial| !trial.path.contains(wanted))?;
-            Some(format!("the path is `{}`, which lacks `{wanted}`", other.path))
-        }
+        Expectation::Outcome(allowed) => other_outcome(row, allowed),
+        Expectation::Path(wanted) => other_path(row.figures.as_ref()?, wanted),
+        limit => Limits { row, figures: row.figures.as_ref()?, parts: &parts }.check(limit),
     };
-    expectations.iter().filter_map(check).collect()
+    row.case.expect.iter().filter_map(check).collect()
+}
+
+fn other_outcome(row: &Row, allowed: &[Outcome]) -> Option<String> {
+    let wanted = allowed.iter().map(Outcome::to_string).collect::<Vec<_>>().join(" or ");
+    if !allowed.contains(&row.outcome) {
+        return Some(format!("the outcome is {}, not {wanted}", row.outcome));
+    }
+    // A pattern's row is measured even if some of its pairs were skipped.
+    let mut gaps = row.trials.iter().flat_map(|trial| &trial.traffic).flat_map(|all| &all.gaps);
+    let gap = gaps.find(|gap| row.figures.is_some() && !allowed.contains(&gap.outcome))?;
+    let pairs = crate::text::count(gap.pairs.len(), "pair");
+    Some(format!("the outcome of {pairs} is {}, not {wanted}: {}", gap.outcome, gap.reason))
+}
+
+fn other_path(figures: &Figures, wanted: &str) -> Option<String> {
+    let other = figures.path.split(PATH_SEPARATOR).find(|path| !path.contains(wanted))?;
+    Some(format!("the path is `{other}`, which lacks `{wanted}`"))
+}
+
+fn parts(case: &Case, trial: &Trial) -> Vec<Part> {
+    let repeat = trial.repeat;
+    let of_pair = |pair: &PairFigures| {
+        let ns_per_operation = pair.elapsed_ns as f64 / pair.operations as f64;
+        let paced_mean = pair.mean_ns.map(|mean| mean as f64);
+        let mean_ns = paced_mean.unwrap_or(ns_per_operation * side_by_side(case));
+        let PairFigures { p99_ns, p999_ns, .. } = *pair;
+        Part { repeat, pair: Some(pair.ranks), ns_per_operation, mean_ns, p99_ns, p999_ns }
+    };
+    match (&trial.traffic, &trial.measurement) {
+        (Some(traffic), _) => traffic.pairs.iter().map(of_pair).collect(),
+        (None, Some(whole)) => {
+            let histogram = whole.histogram.as_ref().and_then(|encoded| encoded.decode().ok());
+            let [p99_ns, p999_ns] = [99.0, 99.9].map(|at| histogram.as_ref()?.percentile(at));
+            let paced_mean = case.rate.and_then(|_| histogram?.mean());
+            let mean_ns = paced_mean.unwrap_or_else(|| mean_ns(case, whole));
+            let ns_per_operation = ns_per_operation(whole);
+            vec![Part { repeat, pair: None, ns_per_operation, mean_ns, p99_ns, p999_ns }]
+        }
+        (None, None) => Vec::new(),
+    }
+}
+
+struct Limits<'l> {
+    row: &'l Row<'l>,
+    figures: &'l Figures<'l>,
+    parts: &'l [Part],
+}
+
+impl Limits<'_> {
+    fn check(&self, limit: &Expectation) -> Option<String> {
+        let (case, merged) = (self.row.case, &self.figures.percentiles);
+        match *limit {
+            Expectation::MinBandwidth(_) if !case.op.moves_data() => {
+                Some("this operation moves no data, so it cannot meet min-bandwidth".into())
+            }
+            Expectation::MinBandwidth(least) => {
+                self.at_least("min-bandwidth", least, case.size as f64, format_bandwidth)
+            }
+            Expectation::MinRate(least) => self.at_least("min-rate", least, 1.0, format_rate),
+            Expectation::MaxLatency(_) if case.mode == Mode::Bandwidth && case.rate.is_none() => {
+                Some(format!(
+                    "a full window has no latency, so it cannot meet max-latency; {ADVICE}"
+                ))
+            }
+            Expectation::MaxLatency(most) => {
+                self.at_most("the mean", "max-latency", most, |part| Some(part.mean_ns))
+            }
+            Expectation::MaxP99(most) => self.tail("p99", most, merged.p99, |part| part.p99_ns),
+            Expectation::MaxP999(most) => self.tail("p999", most, merged.p999, |part| part.p999_ns),
+            Expectation::Path(_) | Expectation::Outcome(_) => None,
+        }
+    }
+
+    /// Each operation counts for `amount` of what is measured.
+    fn at_least(
+        &self,
+        key: &str,
+        least: f64,
+        amount: f64,
+        show: fn(f64) -> String,
+    ) -> Option<String> {
+        let speed = |time: f64| amount * 1e9 / time;
+        let (time, place) =
+            self.worst(|part| Some(part.ns_per_operation), |time| speed(time) < least)?;
+        Some(format!("{} is below {key} {}{place}", show(speed(time)), show(least)))
+    }
+
+    fn at_most(
+        &self,
+        name: &str,
+        key: &str,
+        most: Duration,
+        time: impl Fn(&Part) -> Option<f64>,
+    ) -> Option<String> {
+        let most = most.as_nanos() as f64;
+        let (time, place) = self.worst(time, |time| time > most)?;
+        Some(format!("{name} {} is above {key} {}{place}", format_time(time), format_time(most)))
+    }
+
+    /// Parts with too few samples of their own count only through the `merged` percentile of all.
+    fn tail(
+        &self,
+        name: &str,
+        most: Duration,
+        merged: Option<u64>,
+        time: fn(&Part) -> Option<u64>,
+    ) -> Option<String> {
+        let key = format!("max-{name}");
+        if self.figures.has_local_times() {
+            return Some(format!(
+                "these times end at local completion, so they cannot meet {key}; {ADVICE}"
+            ));
+        }
+        let Some(merged) = merged else {
+            return Some(format!("there are too few samples to check {key}; raise the effort"));
+        };
+        self.at_most(name, &key, most, |part| Some(time(part).unwrap_or(merged) as f64))
+    }
+
+    /// The longest time among the parts that miss a limit, and words that say where it was.
+    fn worst(
+        &self,
+        time: impl Fn(&Part) -> Option<f64>,
+        misses: impl Fn(f64) -> bool,
+    ) -> Option<(f64, String)> {
+        let timed = self.parts.iter().filter_map(|part| Some((time(part)?, part)));
+        let missing: Vec<(f64, &Part)> = timed.filter(|(time, _)| misses(*time)).collect();
+        let &(time, part) = missing.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
+        let mut place = String::new();
+        if let Some((pair, pairs)) = part.pair.zip(self.row.pairs.as_ref()) {
+            place += &format!(" for {}", pairs.describe_pair(pair));
+        }
+        if self.row.trials.len() > 1 {
+            let repeats = crate::axes::distinct(missing.iter().map(|(_, part)| part.repeat)).len();
+            place += &format!("; {repeats} of {} repeats miss it", self.row.trials.len());
+        }
+        Some((time, place))
+    }
 }

@@ -39,11 +39,15 @@ pub fn check_replaceable(path: &Path) -> Result<()> {
     if path.symlink_metadata().is_err() || path.is_file() && fs::read(path).is_ok_and(is_report) {
         return Ok(());
     }
-    Err(Error::failed(format!(
+    Err(not_replaceable(path))
+}
+
+pub(crate) fn not_replaceable(path: &Path) -> Error {
+    Error::failed(format!(
         "{} is not putget's to replace, since putget did not write it or it has been edited; move it, \
          or use another folder",
         path.display()
-    )))
+    ))
 }
 
 fn extension(path: &Path) -> &str {
@@ -52,7 +56,11 @@ fn extension(path: &Path) -> &str {
 
 /// How many of a report's bytes come after its signature.
 fn tail_bytes(path: &Path) -> usize {
-    if extension(path) == "png" { PNG_END } else { 0 }
+    match extension(path) {
+        "png" => PNG_END,
+        "json" => "\n}\n".len(),
+        _ => 0,
+    }
 }
 
 /// The checksum of the bytes in front of it, as a comment in the file's own format.
@@ -64,6 +72,7 @@ fn signature(path: &Path, front: &[u8]) -> Vec<u8> {
             let (length, checksum) = (chunk.len() as u32 - 4, crc32fast::hash(&chunk));
             [&length.to_be_bytes()[..], &chunk, &checksum.to_be_bytes()].concat()
         }
+        "json" => format!(",\n  \"signature\": \"{text}\"").into_bytes(),
         "hlog" => format!("#[{text}]\n").into_bytes(),
         _ => format!("\n<!-- {text} -->\n").into_bytes(),
     }

@@ -13,6 +13,7 @@ mod expect;
 mod export;
 pub mod files;
 mod findings;
+pub mod gate;
 mod html;
 pub mod import;
 pub mod nightly;
@@ -25,9 +26,8 @@ mod statistics;
 mod summary;
 mod table;
 mod text;
-mod verdict;
 
-pub use compare::Comparison;
+pub use compare::{Comparison, SameStack, VERDICT_FILES, verdicts_json, write_verdicts};
 pub use csv_file::csv;
 pub use export::Export;
 pub use report::Report;

@@ -6,6 +6,7 @@ use crate::axes;
 use crate::chart::Drawing;
 use crate::compare::Comparison;
 use crate::environment;
+use crate::gate::Status;
 use crate::html::frame::Headline;
 use crate::summary::{Figures, Row, Summary};
 use crate::text::{Column, Table};
@@ -17,6 +18,8 @@ pub struct Report<'s> {
     pub(crate) items: Vec<Item<'s>>,
     /// The details that every measured case has.
     pub(crate) common: Vec<String>,
+    /// The verdict of the night that the run belongs to.
+    pub(crate) night: Option<Headline>,
 }
 
 /// A row of one of the runs.
@@ -46,11 +49,15 @@ impl<'s> Report<'s> {
         let items: Vec<Item> = rows.enumerate().map(item).collect();
         let measured = items.iter().filter(|item| item.row.figures.is_some());
         let common = axes::common_details(measured.map(|item| item.row.case));
-        Self { runs, comparisons, items, common }
+        Self { runs, comparisons, items, common, night: None }
     }
 
     pub fn of(summary: &'s Summary<'s>) -> Self {
         Self::new(vec![(&summary.run.header.name, summary)], Vec::new())
+    }
+
+    pub fn comparisons(&self) -> &[Comparison<'s>] {
+        &self.comparisons
     }
 
     pub(crate) fn title(&self) -> String {
@@ -65,20 +72,25 @@ impl<'s> Report<'s> {
         if self.runs.len() > 1 { format!("{name}: ") } else { String::new() }
     }
 
-    /// The comparisons' and then the runs', each with the sentences that go under it.
+    /// The night's, the comparisons' and then the runs', each with the sentences that go under it.
     pub(crate) fn verdicts(&self) -> Vec<(Headline, Vec<String>)> {
-        let compared = self.comparisons.iter().map(|comparison| {
-            let text = format!("{}: {}", comparison.title(), comparison.tally());
-            (Headline { text, is_good: comparison.is_success() }, comparison.extremes())
-        });
+        let night = self.night.iter().map(|headline| (headline.clone(), Vec::new()));
+        let compared = self.comparisons.iter().map(|one| (one.headline(), one.conclusions()));
+        let gates: Vec<_> = night.chain(compared).collect();
+        // That a run went well earns no tick on a page whose gate has not passed.
+        let has_passed = gates.iter().all(|(headline, _)| headline.status == Status::Passed);
+        let best = if has_passed { Status::Passed } else { Status::NothingWorse };
         let ran = self.runs.iter().map(|(name, summary)| {
             let (text, header) = (self.lead(name) + &summary.tally(), &summary.run.header);
             let how =
                 if summary.rows.iter().any(Row::is_imported) { "Imported" } else { "Started" };
             let when = format!("{how} {} by putget {}.", header.started, header.putget);
-            (Headline { text, is_good: summary.is_success() }, vec![when])
+            (
+                Headline { text, status: Status::of_success(summary.is_success()).max(best) },
+                vec![when],
+            )
         });
-        compared.chain(ran).collect()
+        gates.into_iter().chain(ran).collect()
     }
 
     /// The verdicts, for a terminal.

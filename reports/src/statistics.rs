@@ -60,20 +60,6 @@ pub fn t_beyond(chance: f64, freedom: usize) -> f64 {
     high
 }
 
-/// Which p-values are significant by Holm's method: the chance of any wrong one is at most `risk`.
-pub fn holm(p_values: &[f64], risk: f64) -> Vec<bool> {
-    let mut order: Vec<usize> = (0..p_values.len()).collect();
-    order.sort_by(|&a, &b| p_values[a].total_cmp(&p_values[b]));
-    let mut significant = vec![false; order.len()];
-    for (rank, &index) in order.iter().enumerate() {
-        if p_values[index] * (order.len() - rank) as f64 > risk {
-            break;
-        }
-        significant[index] = true;
-    }
-    significant
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::collection::vec;
@@ -87,12 +73,6 @@ mod tests {
             assert!((t_beyond(0.025, freedom) - t).abs() < 1e-3, "{freedom}");
             assert!((t_tail(-t, freedom) - 0.975).abs() < 1e-4, "{freedom}");
         }
-    }
-
-    #[test]
-    fn holm_stops_at_the_first_miss() {
-        assert_eq!(holm(&[0.04, 0.01, 0.03, 0.005], 0.05), [false, true, false, true]);
-        assert_eq!(holm(&[0.05, 0.025], 0.05), [true, true]);
     }
 
     #[test]

@@ -5,13 +5,14 @@ use std::collections::HashMap;
 use bench_core::case::{Case, Mode};
 use bench_core::finding::Finding;
 use bench_core::link::Completion;
-use bench_core::record::{Measurement, Outcome, Run, Trial, Warning, WarningKind};
+use bench_core::record::{Measurement, Outcome, PATH_SEPARATOR, Run, Trial, Warning, WarningKind};
 use bench_core::{Error, Result, Sides};
 
+use crate::cost::Metric;
 use crate::percentiles::Percentiles;
 use crate::ranks::Pairs;
 use crate::statistics::{extent, median};
-use crate::{axes, cost, expect, text};
+use crate::{axes, expect, text};
 
 pub struct Summary<'r> {
     pub(crate) run: &'r Run,
@@ -21,6 +22,7 @@ pub struct Summary<'r> {
 pub(crate) struct Row<'r> {
     pub id: String,
     pub case: &'r Case,
+    pub trials: Vec<&'r Trial>,
     /// The worst of the trials'.
     pub outcome: Outcome,
     pub reason: &'r str,
@@ -120,7 +122,7 @@ impl<'r> Figures<'r> {
             warnings.push(Warning { kind: WarningKind::CutShort, message: message.into() });
         }
         Ok(Self {
-            path: paths.join(" | "),
+            path: paths.join(PATH_SEPARATOR),
             iterations: trials.iter().map(|trial| trial.iterations).sum(),
             mean_ns,
             ops_per_s: 1e9 / time,
@@ -148,19 +150,39 @@ impl<'r> Row<'r> {
             trials.iter().filter_map(|trial| trial.measurement.as_ref()).collect();
         let is_measured = outcome == Outcome::Measured && !measurements.is_empty();
         let figures = is_measured.then(|| Figures::of(case, measurements)).transpose()?;
-        let missed = expect::missed(&case.expect, outcome, figures.as_ref());
         let (reason, log) = (reason.unwrap_or_default(), worst.map(|trial| &trial.log));
         let findings = run.findings.get(&id).map_or(&[][..], Vec::as_slice);
         let traffic: Vec<_> = trials.iter().flat_map(|trial| &trial.traffic).collect();
         let pairs = Pairs::of(run, case, &traffic);
         let culprits = pairs.iter().flat_map(Pairs::culprits).collect();
-        Ok(Self { id, case, outcome, reason, log, figures, missed, findings, pairs, culprits })
+        let (trials, missed) = (trials.to_vec(), Vec::new());
+        let row = Self {
+            id,
+            case,
+            trials,
+            outcome,
+            reason,
+            log,
+            figures,
+            missed,
+            findings,
+            pairs,
+            culprits,
+        };
+        Ok(Self { missed: expect::missed(&row), ..row })
     }
 
-    /// Of each repeat; none unless the row is measured.
+    /// The number and the cost of each launch, as a gate sees it; none unless the row is measured.
+    pub fn launches(&self, metric: Metric) -> Vec<(u32, f64)> {
+        let trials = self.trials.iter().filter(|_| self.figures.is_some());
+        trials.filter_map(|trial| Some((trial.repeat, metric.cost(self.case, trial)?))).collect()
+    }
+
+    /// Of each repeat, and with a pattern of its mean pair; none unless the row is measured.
     pub fn costs(&self) -> Vec<f64> {
         let trials = self.figures.iter().flat_map(|figures| &figures.trials);
-        trials.map(|trial| cost::cost(self.case, trial)).collect()
+        let cost = |trial: &&Measurement| Metric::Mean.cost_of_whole(self.case, trial);
+        trials.map(|trial| cost(trial).unwrap_or_else(|| mean_ns(self.case, trial))).collect()
     }
 
     /// Such as `crashed: the target was killed`.
@@ -211,19 +233,25 @@ impl<'r> Summary<'r> {
             && !self.rows.iter().any(Row::is_failure)
     }
 
+    /// A line for each expectation that was missed.
+    pub fn misses(&self) -> Vec<String> {
+        let lines = |row: &Row| {
+            Vec::from_iter(row.missed.iter().map(|miss| format!("{miss} ({})", row.id)))
+        };
+        self.rows.iter().flat_map(lines).collect()
+    }
+
     /// Such as `54 measured, 2 skipped, 1 crashed`.
     pub(crate) fn tally(&self) -> String {
         let mut parts = vec![text::tally(self.rows.iter().map(|row| row.outcome))];
         let missing = self.rows.iter().filter(|row| !row.missed.is_empty()).count();
         parts.extend((missing > 0).then(|| format!("{missing} missed an expectation")));
         if self.is_cut_short() {
-            let planned: u64 = self.rows.iter().map(|row| u64::from(row.case.effort.repeats)).sum();
+            let planned = |row: &Row| row.trials.len().max(row.case.effort.repeats as usize);
+            let planned: usize = self.rows.iter().map(planned).sum();
             let measured = self.run.trials.iter().flat_map(|trial| &trial.measurement);
             let whole = measured.filter(|trial| !trial.is_cut_short).count();
-            parts.push(format!(
-                "cut short after {whole} of {}",
-                text::count(planned as usize, "trial")
-            ));
+            parts.push(format!("cut short after {whole} of {}", text::count(planned, "trial")));
         }
         parts.join(", ")
     }

@@ -49,14 +49,7 @@ pub fn run(plan: &[&Case], trials: Vec<Trial>) -> Run {
         let id = case.id();
         case.effort.repeats = trials.iter().filter(|trial| trial.case == id).count().max(1) as u32;
     }
-    let header = Header {
-        format: FORMAT,
-        putget: "0".into(),
-        name: "n".into(),
-        started: "t".into(),
-        notes: Vec::new(),
-        plan,
-    };
+    let header = Header { format: FORMAT, name: "n".into(), plan, ..Header::default() };
     Run { trials, ..Run::new(header) }
 }
 
@@ -141,6 +134,30 @@ fn a_limit_that_cannot_be_checked_is_missed() {
     assert_eq!(missed(100, 100), "");
     assert_eq!(missed(101, 100), "p99 101 ns is above max-p99 100 ns");
     assert!(missed(1, 99).contains("too few samples"));
+}
+
+#[test]
+fn each_limit_passes_a_good_run_and_fails_one_bad_repeat() {
+    let time = std::time::Duration::from_nanos(150);
+    for (limit, key) in [
+        (Expectation::MinBandwidth(50e6), "min-bandwidth"),
+        (Expectation::MinRate(6e6), "min-rate"),
+        (Expectation::MaxLatency(time), "max-latency"),
+        (Expectation::MaxP99(time), "max-p99"),
+        (Expectation::MaxP999(time), "max-p999"),
+    ] {
+        let case = Case { expect: vec![limit], ..case(8) };
+        let missed = |last| {
+            let trials = [(100, 1_000_000), (100, 1000), (last, 1000)];
+            let trials = trials.map(|(each, count)| measured(&case, each, count));
+            rows(&run(&[&case], trials.into())).remove(0)["missed"].clone()
+        };
+        assert_eq!(missed(100), "");
+        assert!(
+            missed(200).contains(key) && missed(200).ends_with("1 of 3 repeats miss it"),
+            "{key}"
+        );
+    }
 }
 
 #[test]

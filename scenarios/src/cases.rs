@@ -35,6 +35,13 @@ impl Cases {
         }
     }
 
+    /// Each case, with the keys of its effort that were set.
+    pub fn with_keys(self) -> Vec<(Case, EffortKeys)> {
+        let mut places: Vec<_> = self.places.into_values().collect();
+        places.sort_unstable_by_key(|(index, _)| *index);
+        self.list.into_iter().zip(places.into_iter().map(|(_, keys)| keys)).collect()
+    }
+
     /// Says each thing once.
     pub fn note(&mut self, note: String) {
         if !self.notes.contains(&note) {

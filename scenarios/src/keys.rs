@@ -1,4 +1,4 @@
-//! The keys of a test. Each is also a flag of `run` and `plan`, but for `expect`.
+//! The keys of a test. Each is also a flag of `run` and `plan`.
 
 pub struct Key {
     pub name: &'static str,
@@ -20,6 +20,7 @@ const fn key(
 pub const WHAT: &str = "What to measure (each takes a list with commas; a test is their product)";
 const LOAD: &str = "Load and placement (lists too)";
 pub const EFFORT: &str = "Effort";
+pub const LIMITS: &str = "Expectations (each must hold for every repeat and every pair of ranks)";
 const SETTINGS: &str = "Settings (repeat a flag with another value to make it an axis)";
 
 pub const KEYS: &[Key] = &[
@@ -92,7 +93,12 @@ pub const KEYS: &[Key] = &[
         "N",
         "Time one operation in N for the histogram [default: one in each 2 us]",
     ),
-    key(EFFORT, "repeats", "N", "Trials of each case, each in new processes [default: 3]"),
+    key(
+        EFFORT,
+        "repeats",
+        "N",
+        "Trials of each case, each in new processes [default: 3, and up to 15 if time allows]",
+    ),
     key(
         EFFORT,
         "timeout",
@@ -111,10 +117,16 @@ pub const KEYS: &[Key] = &[
     key(SETTINGS, "env", "NAME=VALUE", "An environment variable for both sides"),
     key(SETTINGS, "initiator-env", "NAME=VALUE", "A variable for the initiator alone"),
     key(SETTINGS, "target-env", "NAME=VALUE", "A variable for the target alone"),
+    key(
+        LIMITS,
+        EXPECT,
+        "KEY=VALUE",
+        "min-bandwidth, min-rate, max-latency, max-p99, max-p999, path or outcome, as in max-p99=5us",
+    ),
 ];
 
 pub const EXPECT: &str = "expect";
 
 pub fn names() -> Vec<&'static str> {
-    KEYS.iter().map(|key| key.name).chain([EXPECT]).collect()
+    KEYS.iter().map(|key| key.name).collect()
 }

@@ -157,21 +157,37 @@ impl Layer {
         Ok(())
     }
 
+    /// A table, or `KEY=VALUE` texts.
     fn set_expectations(&mut self, entry: &Entry) -> Result<(), Mistake> {
-        const LIMITS: [&str; 4] = ["min-bandwidth", "max-p99", "path", "outcome"];
-        for (name, entry) in entry.table(keys::EXPECT)? {
-            let name =
-                words::choose("expectation", name, &LIMITS).map_err(|m| entry.origin.mistake(m))?;
-            let expectation = match name {
-                "min-bandwidth" => Expectation::MinBandwidth(entry.one(units::parse_bandwidth)?),
-                "max-p99" => Expectation::MaxP99(entry.one(values::time)?),
-                "path" => Expectation::Path(entry.one(|text| Ok(text.into()))?),
-                _ => Expectation::Outcome(
-                    entry.axis(|text| words::choose(name, text, Outcome::VARIANTS))?,
-                ),
-            };
-            self.expect.insert(name, expectation);
+        if let Value::Table(fields) = &entry.value {
+            return fields.iter().try_for_each(|(name, entry)| self.set_expectation(name, entry));
         }
+        entry.items()?.iter().try_for_each(|item| {
+            let (name, value) = item.one(values::assignment)?;
+            self.set_expectation(
+                &name,
+                &Entry { origin: item.origin.clone(), value: Value::Text(value) },
+            )
+        })
+    }
+
+    fn set_expectation(&mut self, name: &str, entry: &Entry) -> Result<(), Mistake> {
+        const NAMES: [&str; 7] =
+            ["min-bandwidth", "min-rate", "max-latency", "max-p99", "max-p999", "path", "outcome"];
+        let name =
+            words::choose("expectation", name, &NAMES).map_err(|m| entry.origin.mistake(m))?;
+        let expectation = match name {
+            "min-bandwidth" => Expectation::MinBandwidth(entry.one(units::parse_bandwidth)?),
+            "min-rate" => Expectation::MinRate(entry.one(units::parse_rate)?),
+            "max-latency" => Expectation::MaxLatency(entry.one(values::time)?),
+            "max-p99" => Expectation::MaxP99(entry.one(values::time)?),
+            "max-p999" => Expectation::MaxP999(entry.one(values::time)?),
+            "path" => Expectation::Path(entry.one(|text| Ok(text.into()))?),
+            _ => Expectation::Outcome(
+                entry.axis(|text| words::choose(name, text, Outcome::VARIANTS))?,
+            ),
+        };
+        self.expect.insert(name, expectation);
         Ok(())
     }
 
@@ -211,11 +227,12 @@ impl Layer {
         }
     }
 
-    /// Whether it sets anything but the effort.
+    /// Whether it sets anything but the effort and the expectations.
     pub fn changes_cases(&self) -> bool {
-        keys::KEYS
-            .iter()
-            .any(|key| key.group != keys::EFFORT && self.origins.contains_key(key.name))
+        keys::KEYS.iter().any(|key| {
+            ![keys::EFFORT, keys::LIMITS].contains(&key.group)
+                && self.origins.contains_key(key.name)
+        })
     }
 
     /// Whether it says what to measure, and not only how.

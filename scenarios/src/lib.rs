@@ -4,6 +4,7 @@
 //! same keys. Later layers override earlier ones, and a test is the product of its axes.
 #![forbid(unsafe_code)]
 
+mod budget;
 mod cases;
 mod effort;
 mod entry;
@@ -20,7 +21,7 @@ mod values;
 pub use entry::Mistake;
 pub use keys::{KEYS, Key};
 pub use library::built_in;
-pub use plan::{Plan, plan};
+pub use plan::{Plan, plan, remove_without_effect, unread_variables};
 pub use values::{assignment, read_variable};
 
 #[cfg(test)]

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
 
 use bench_core::backend::Descriptor;
-use bench_core::case::{Case, Length};
+use bench_core::case::Case;
 use bench_core::secrets::Labels;
 use bench_core::{Side, words};
 
@@ -15,12 +14,7 @@ use crate::entry::{Entry, Mistake, Origin, Value};
 use crate::extent::Extent;
 use crate::file::{self, Scenario, Test};
 use crate::layer::Layer;
-use crate::{expand, library};
-
-/// What the cases that name neither iterations nor a duration share, and the bounds of a share.
-const BUDGET: Duration = Duration::from_secs(5);
-const SHORTEST_SHARE: Duration = Duration::from_millis(20);
-const LONGEST_SHARE: Duration = Duration::from_millis(200);
+use crate::{budget, expand, library};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -137,7 +131,8 @@ pub(crate) fn combine(
     }
     let names: Vec<&str> = scenarios.iter().map(|scenario| scenario.name.as_str()).collect();
     unread_variables(&cases.list, registry).into_iter().for_each(|note| cases.note(note));
-    Ok(Plan { name: names.join(", "), cases: share_budget(cases.list), notes: cases.notes })
+    let notes = std::mem::take(&mut cases.notes);
+    Ok(Plan { name: names.join(", "), cases: budget::share(cases.with_keys()), notes })
 }
 
 /// Adds a test's cases. If no machine could run any of them, says why.
@@ -183,7 +178,7 @@ fn add(
 
 /// Takes the settings out of a case that have no effect on it, so that its row does not claim them.
 /// Returns a note for each.
-fn remove_without_effect(case: &mut Case, transport: &Descriptor) -> Vec<String> {
+pub fn remove_without_effect(case: &mut Case, transport: &Descriptor) -> Vec<String> {
     let mut notes = Vec::new();
     for (name, why) in (transport.without_effect)(case) {
         for side in Side::BOTH {
@@ -204,7 +199,7 @@ fn remove_without_effect(case: &mut Case, transport: &Descriptor) -> Vec<String>
 }
 
 /// A note for each variable of a library that none of the cases which set it loads.
-fn unread_variables(cases: &[Case], registry: &[Descriptor]) -> Vec<String> {
+pub fn unread_variables(cases: &[Case], registry: &[Descriptor]) -> Vec<String> {
     let reads = |backend: &Descriptor, name: &str| {
         backend.variable_prefixes.iter().any(|prefix| name.starts_with(prefix))
     };
@@ -224,16 +219,4 @@ fn unread_variables(cases: &[Case], registry: &[Descriptor]) -> Vec<String> {
         ))
     };
     is_read.into_iter().filter_map(note).collect()
-}
-
-fn share_budget(mut cases: Vec<Case>) -> Vec<Case> {
-    let is_open = |case: &Case| matches!(case.effort.length, Length::Budget(_));
-    let trials: u32 =
-        cases.iter().filter(|case| is_open(case)).map(|case| case.effort.repeats).sum();
-    let share = (BUDGET / trials.max(1)).clamp(SHORTEST_SHARE, LONGEST_SHARE);
-    cases
-        .iter_mut()
-        .filter(|case| is_open(case))
-        .for_each(|case| case.effort.length = Length::Budget(share));
-    cases
 }

@@ -249,10 +249,13 @@ impl Client {
         // A client cannot make this host talk to a third, or listen where the client did not come in.
         if let Order::Trial { meeting, .. } = order {
             match (meeting, seat) {
-                (Meeting::Listen(address), Seat { side: crate::Side::Target, index: 0 }) => {
+                (Meeting::Listen(address), Seat { side: crate::Side::Target, index: 0, .. }) => {
                     *address = self.near;
                 }
-                (Meeting::Connect(address), Seat { side: crate::Side::Initiator, index: 0 }) => {
+                (
+                    Meeting::Connect(address),
+                    Seat { side: crate::Side::Initiator, index: 0, .. },
+                ) => {
                     let port = address.port();
                     *address = self.far;
                     address.set_port(port);

@@ -18,6 +18,14 @@ use crate::{Result, Side, Sides};
 pub struct Seat {
     pub side: Side,
     pub index: u8,
+    pub stack: Stack,
+}
+
+/// In a paired comparison, the workers of two stacks are alive at once. All others are stack A's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Stack {
+    A,
+    B,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -41,7 +41,7 @@ pub(crate) use messages::{Launch, Order, Question, Share};
 pub(crate) use pulse::{Phase, Pulse};
 #[cfg(feature = "self-check")]
 pub use rehearsal::rehearse;
-pub use schedule::{Event, run_plan};
+pub use schedule::{Event, groups, record_hosts, run_plan};
 pub use supervisor::Supervisor;
 pub(crate) use worker::Upline;
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::agents::Agents;
+use super::messages::Stack;
 use super::seating::Places;
 use super::tally::Tally;
 use super::turn::{self, Task};
@@ -23,6 +24,7 @@ pub fn run(
     case: &Case,
     pattern: Pattern,
     repeat: u32,
+    stack: Stack,
 ) -> Result<Option<Trial>> {
     let (ranks, places) = (agents.ranks().end, Places::of(agents));
     let mut tally = Tally::default();
@@ -43,7 +45,7 @@ pub fn run(
             false
         });
         let mut tasks = Vec::new();
-        for (&pair, (ends, manners)) in pairs.iter().zip(places.seat(&pairs)) {
+        for (&pair, (ends, manners)) in pairs.iter().zip(places.seat(&pairs, stack)) {
             let own = places.case_of(case, pair);
             tasks.push(Task::trial(agents, ends, own, crate::random()?, manners));
         }
@@ -59,7 +61,7 @@ pub fn run(
         let mut results: Vec<(Sides<Rank>, Trial)> = pairs.into_iter().zip(trials).collect();
         count_failures(&mut failed_turns, &results);
         warn_of_shared_gpus(agents, &mut results);
-        tally.add_turn(results, span)?;
+        tally.add_turn(case, results, span)?;
     }
     let name = |rank| match agents.hello(rank).host.facts.get("hostname") {
         Some(host) => format!("rank {rank} ({host})"),

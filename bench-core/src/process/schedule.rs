@@ -1,6 +1,10 @@
 //! The order in which a plan's trials run.
+//!
+//! A round has one repeat of each case that is due. One launch is one observation, so no worker
+//! serves two rounds.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use super::Supervisor;
 use super::messages::Launch;
@@ -10,10 +14,28 @@ use crate::journal::Journal;
 use crate::record::{Outcome, Record, Trial};
 use crate::{Result, Side, Sides};
 
+/// Spare time buys a case at most this many repeats in all.
+const MOST_REPEATS: u32 = 15;
+
 pub enum Event<'a> {
     Starting(&'a Case),
     /// This many of the plan's trials have run, or need not any more.
     Settled(u32),
+    /// There is spare time for this many trials more than the plan has.
+    Added(u32),
+}
+
+/// Appends the records that describe the run's hosts.
+pub fn record_hosts(supervisor: &Supervisor, journal: &mut Journal) -> Result<()> {
+    for side in Side::BOTH {
+        journal.append(Record::Host { side, host: supervisor.hosts()[side].clone() })?;
+    }
+    if journal.run().header.plan.iter().any(|case| case.pattern.is_some()) {
+        for (rank, host) in (0..).zip(supervisor.ranks()) {
+            journal.append(Record::Rank { rank, host: host.clone() })?;
+        }
+    }
+    Ok(())
 }
 
 /// Runs the journal's plan and appends a record for every trial. Every case gets an outcome.
@@ -23,40 +45,45 @@ pub fn run_plan(
     journal: &mut Journal,
     mut observe: impl FnMut(Event),
 ) -> Result<()> {
-    for side in Side::BOTH {
-        journal.append(Record::Host { side, host: supervisor.hosts()[side].clone() })?;
-    }
+    record_hosts(supervisor, journal)?;
     let plan = journal.run().header.plan.clone();
-    if plan.iter().any(|case| case.pattern.is_some()) {
-        for (rank, host) in (0..).zip(supervisor.ranks()) {
-            journal.append(Record::Rank { rank, host: host.clone() })?;
-        }
-    }
+    let mut groups = groups(&plan);
+    let mut spare_time: Duration = plan.iter().filter_map(|case| case.effort.spare_time).sum();
     // A case that gave no figures once is not tried again: a hang would cost its timeout each time.
     let mut given_up = vec![false; plan.len()];
-    let mut current_repeat = 0;
-    for (index, repeat) in order(&plan) {
-        let case = &plan[index];
-        // One launch is one observation, so no worker serves two repeats.
-        if std::mem::replace(&mut current_repeat, repeat) != repeat {
-            supervisor.retire_workers();
+    let mut last_times = vec![Duration::ZERO; plan.len()];
+    journal.append(Record::Canaries { costs: supervisor.canaries()? })?;
+    for repeat in 0.. {
+        let open = groups.iter().flatten().copied().filter(|&index| !given_up[index]);
+        let is_planned = |index: &usize| repeat < plan[*index].effort.repeats;
+        let is_extra =
+            |index: &usize| !is_planned(index) && plan[*index].effort.spare_time.is_some();
+        let needed: Duration = open.clone().filter(is_extra).map(|index| last_times[index]).sum();
+        let has_time = repeat < MOST_REPEATS && needed <= spare_time;
+        let due: Vec<usize> =
+            open.filter(|index| is_planned(index) || has_time && is_extra(index)).collect();
+        if due.is_empty() || repeat > 0 && supervisor.is_interrupted() {
+            break;
         }
-        if given_up[index] {
-            continue;
-        }
-        let trial = match Descriptor::find(registry, &case.transport)?.refusal(case) {
-            Some(refusal) => Some(skipped(case, refusal)),
-            None if supervisor.is_interrupted() => None,
-            None => {
-                observe(Event::Starting(case));
-                supervisor.trial(case, repeat)?
+        observe(Event::Added(due.iter().copied().filter(is_extra).count() as u32));
+        for index in due {
+            let (case, start) = (&plan[index], Instant::now());
+            observe(Event::Starting(case));
+            let Some(trial) = run_trial(supervisor, registry, case, repeat)? else { continue };
+            last_times[index] = start.elapsed();
+            if is_extra(&index) {
+                spare_time = spare_time.saturating_sub(last_times[index]);
             }
-        };
-        let unreached = || (repeat == 0).then(|| skipped(case, "the run was interrupted".into()));
-        let Some(trial) = trial.or_else(unreached) else { continue };
-        given_up[index] = trial.outcome != Outcome::Measured;
-        observe(Event::Settled(if given_up[index] { case.effort.repeats - repeat } else { 1 }));
-        journal.append(Record::Trial(Box::new(trial)))?;
+            given_up[index] = trial.outcome != Outcome::Measured;
+            let unneeded =
+                if given_up[index] { case.effort.repeats.saturating_sub(repeat + 1) } else { 0 };
+            observe(Event::Settled(1 + unneeded));
+            journal.append(Record::Trial(Box::new(trial)))?;
+        }
+        supervisor.retire_workers();
+        journal.append(Record::Canaries { costs: supervisor.canaries()? })?;
+        // Each round starts with another group, so that drift does not look like a difference.
+        groups.rotate_left(1);
     }
     if supervisor.is_interrupted() {
         journal.append(Record::Interrupted)?;
@@ -64,32 +91,34 @@ pub fn run_plan(
     Ok(())
 }
 
-fn skipped(case: &Case, reason: String) -> Trial {
-    Trial::unmeasured(case, 0, Outcome::Skipped, reason)
+/// `None` if the run was interrupted, and the case has a trial already.
+fn run_trial(
+    supervisor: &mut Supervisor,
+    registry: &[Descriptor],
+    case: &Case,
+    repeat: u32,
+) -> Result<Option<Trial>> {
+    let skipped = |reason| Trial::unmeasured(case, 0, Outcome::Skipped, reason);
+    let trial = match Descriptor::find(registry, &case.transport)?.refusal(case) {
+        Some(refusal) => Some(skipped(refusal)),
+        None if supervisor.is_interrupted() => None,
+        None => supervisor.trial(case, repeat)?,
+    };
+    Ok(trial.or_else(|| (repeat == 0).then(|| skipped("the run was interrupted".into()))))
 }
 
-/// Each case's index with each of its repeats.
-///
-/// Cases that can share workers run together, so start-up is paid once. Repeats are spread over the
-/// run, and each starts with another group, so that drift does not look like a difference.
-fn order(plan: &[Case]) -> Vec<(usize, u32)> {
-    let mut groups: Vec<Vec<usize>> = Vec::new();
-    let mut known = HashMap::new();
-    for (index, case) in plan.iter().enumerate() {
-        let group =
-            *known.entry(Sides::from_fn(|side| Launch::of(case, side))).or_insert_with(|| {
-                groups.push(Vec::new());
-                groups.len() - 1
-            });
+/// The indices of the cases that can share workers. They run together, so start-up is paid once.
+pub fn groups<'c>(cases: impl IntoIterator<Item = &'c Case>) -> Vec<Vec<usize>> {
+    let (mut groups, mut known) = (Vec::<Vec<usize>>::new(), HashMap::new());
+    for (index, case) in cases.into_iter().enumerate() {
+        let launch = Sides::from_fn(|side| Launch::of(case, side));
+        let group = *known.entry(launch).or_insert_with(|| {
+            groups.push(Vec::new());
+            groups.len() - 1
+        });
         groups[group].push(index);
     }
-    let mut trials = Vec::new();
-    for repeat in 0..plan.iter().map(|case| case.effort.repeats).max().unwrap_or(0) {
-        let due = groups.iter().flatten().filter(|&&index| repeat < plan[index].effort.repeats);
-        trials.extend(due.map(|&index| (index, repeat)));
-        groups.rotate_left(1);
-    }
-    trials
+    groups
 }
 
 #[cfg(test)]
@@ -98,9 +127,8 @@ mod tests {
     use crate::case::{Mode, Op};
 
     #[test]
-    fn groups_stay_together_and_repeats_apart() {
-        let mut plan = ["shm", "tcp", "shm"].map(|name| Case::new(name, Op::Put, Mode::Latency, 8));
-        plan.iter_mut().zip([2, 2, 1]).for_each(|(case, repeats)| case.effort.repeats = repeats);
-        assert_eq!(order(&plan), [(0, 0), (2, 0), (1, 0), (1, 1), (0, 1)]);
+    fn cases_that_can_share_workers_stay_together() {
+        let plan = ["shm", "tcp", "shm"].map(|name| Case::new(name, Op::Put, Mode::Latency, 8));
+        assert_eq!(groups(&plan), [vec![0, 2], vec![1]]);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::agents::Agents;
-use super::messages::{Manner, Seat, Share};
+use super::messages::{Manner, Seat, Share, Stack};
 use super::turn::End;
 use crate::case::{Case, LOCAL_RANK, Settings};
 use crate::cluster::Rank;
@@ -51,7 +51,7 @@ impl Places {
     }
 
     /// For each pair of a turn, its workers and how they are to run.
-    pub fn seat(&self, pairs: &[Sides<Rank>]) -> Vec<(Sides<End>, Sides<Manner>)> {
+    pub fn seat(&self, pairs: &[Sides<Rank>], stack: Stack) -> Vec<(Sides<End>, Sides<Manner>)> {
         let pool = |rank: Rank| self.0[rank as usize].pool;
         let mut pool_sizes = vec![0; self.0.len()];
         for pair in pairs {
@@ -63,7 +63,7 @@ impl Places {
             let ends = Sides::from_fn(|side| {
                 let seated = &mut in_rank[pair[side] as usize][side];
                 *seated += 1;
-                (pair[side], Seat { side, index: (*seated - 1) as u8 })
+                (pair[side], Seat { side, index: (*seated - 1) as u8, stack })
             });
             let manners = Sides::from_fn(|side| {
                 let pool = pool(pair[side]);

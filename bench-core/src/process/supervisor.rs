@@ -11,9 +11,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::agents::{AGENT_WAIT, Agents, Heard, Origin};
-use super::messages::{ABOUT, FromAgent, Launch, Manner, Observation, Question, Seat, ToAgent};
+use super::messages::{
+    ABOUT, FromAgent, Launch, Manner, Observation, Question, Seat, Stack, ToAgent,
+};
 use super::turn::{self, End, Observer, Task};
 use super::{patterns, seating};
+use crate::canary::{self, Canaries};
 use crate::case::{Case, Effort, Settings};
 use crate::cluster::Rank;
 use crate::host::{Facts, Host};
@@ -24,13 +27,17 @@ use crate::{Context, Error, Result, Side, Sides};
 pub struct Supervisor {
     agents: Agents,
     hosts: Sides<Host>,
-    /// What the running workers were started with.
-    launched: Option<Sides<Launch>>,
+    /// What the running workers of each stack were started with.
+    launched: Vec<Sides<Launch>>,
 }
 
 /// The worker that plays this side of a case without a pattern.
-fn end(side: Side) -> End {
-    (side as Rank, Seat { side, index: 0 })
+fn end(side: Side, stack: Stack) -> End {
+    (side as Rank, Seat { side, index: 0, stack })
+}
+
+fn launch_of(case: &Case) -> Sides<Launch> {
+    Sides::from_fn(|side| Launch::of(case, side))
 }
 
 impl Supervisor {
@@ -52,7 +59,7 @@ impl Supervisor {
     pub(crate) fn over(origins: Vec<Origin>, interrupted: Arc<AtomicBool>) -> Result<Self> {
         let agents = Agents::start(origins, interrupted)?;
         let hosts = Sides::from_fn(|side| agents.hello(side as Rank).host.clone());
-        let supervisor = Self { agents, hosts, launched: None };
+        let supervisor = Self { agents, hosts, launched: Vec::new() };
         supervisor.require(Side::Initiator).map(|()| supervisor)
     }
 
@@ -101,17 +108,17 @@ impl Supervisor {
 
     /// Lets idle workers end, so that the next trial gets new ones.
     pub fn retire_workers(&mut self) {
-        if self.launched.take().is_some() {
+        if !std::mem::take(&mut self.launched).is_empty() {
             self.agents.retire();
         }
     }
 
-    /// Makes sure that the workers which run next are started with `launch`.
-    fn prepare(&mut self, launch: Sides<Launch>) -> Result<()> {
-        if self.launched.as_ref() != Some(&launch) {
+    /// Makes sure that the workers which run next are started with these, one for each stack.
+    fn prepare(&mut self, launches: Vec<Sides<Launch>>) -> Result<()> {
+        if self.launched != launches {
             self.retire_workers();
         }
-        self.launched = Some(launch);
+        self.launched = launches;
         self.agents.revive()
     }
 
@@ -126,12 +133,7 @@ impl Supervisor {
 
     /// What the library that `side` would use for this case tells of itself.
     pub fn inspect(&mut self, side: Side, case: &Case) -> Result<Facts> {
-        self.ask(
-            side,
-            Sides::from_fn(|side| Launch::of(case, side)),
-            Question::Library,
-            Effort::default().timeout,
-        )
+        self.ask(side, launch_of(case), Question::Library, Effort::default().timeout)
     }
 
     /// Describes a side's machine, as a worker with this environment sees it.
@@ -145,8 +147,7 @@ impl Supervisor {
     pub fn unused_variables(&mut self, side: Side, case: &Case) -> Result<Facts> {
         // UCX names them only once in a process.
         self.retire_workers();
-        let launch = Sides::from_fn(|side| Launch::of(case, side));
-        self.ask(side, launch, Question::UnusedVariables, case.effort.timeout)
+        self.ask(side, launch_of(case), Question::UnusedVariables, case.effort.timeout)
     }
 
     fn ask(
@@ -157,10 +158,10 @@ impl Supervisor {
         timeout: Duration,
     ) -> Result<Facts> {
         let mut own = launch[side].clone();
-        self.prepare(launch)?;
+        self.prepare(vec![launch])?;
         self.require(side)?;
         seating::Places::of(&self.agents).fill_in(side as Rank, [&mut own.options, &mut own.env]);
-        let mut tasks = [Task::ask(&mut self.agents, end(side), own, question, timeout)];
+        let mut tasks = [Task::ask(&mut self.agents, end(side, Stack::A), own, question, timeout)];
         turn::conduct(&mut self.agents, &mut tasks, &mut drop);
         let [Task { mut evidence, .. }] = tasks;
         let found = evidence.found.take();
@@ -169,23 +170,59 @@ impl Supervisor {
 
     /// Runs one repeat of a case. `None` means that the run was interrupted before it had figures.
     pub fn trial(&mut self, case: &Case, repeat: u32) -> Result<Option<Trial>> {
-        self.run(case, repeat, None)
+        self.prepare(vec![launch_of(case)])?;
+        self.run(case, repeat, Stack::A, None)
     }
 
-    /// The same for a case without a pattern, telling `observe` how it goes.
+    /// Runs one repeat of two cases, one right after the other and in random order. The workers of
+    /// both stay alive for the next pair that has the same settings.
+    pub fn paired_trials(&mut self, cases: [&Case; 2], repeat: u32) -> Result<Option<[Trial; 2]>> {
+        let mut trials = [None, None];
+        let mut order = [Stack::A, Stack::B];
+        order.rotate_left((crate::random()? % 2) as usize);
+        for stack in order {
+            self.prepare(cases.map(launch_of).into())?;
+            trials[stack as usize] = self.run(cases[stack as usize], repeat, stack, None)?;
+            if self.is_interrupted() {
+                return Ok(None);
+            }
+        }
+        let [a, b] = trials;
+        Ok(a.zip(b).map(Into::into))
+    }
+
+    /// Measures the canaries on the initiator's host, in a worker of their own.
+    pub fn canaries(&mut self) -> Result<Canaries> {
+        let mut costs = Canaries::default();
+        for (cost, case) in costs.0.iter_mut().zip(canary::cases()) {
+            self.prepare(vec![launch_of(&case)])?;
+            if self.is_interrupted() || self.require(Side::Initiator).is_err() {
+                break;
+            }
+            let trial = self.run_pair(&case, 0, Stack::A, None)?;
+            let Some(measurement) = trial.and_then(|trial| trial.measurement) else { break };
+            *cost = Some(canary::cost(&case, &measurement));
+        }
+        self.retire_workers();
+        Ok(costs)
+    }
+
+    /// Runs one repeat of a case without a pattern, and tells `observe` how it goes.
     pub fn trial_with(
         &mut self,
         case: &Case,
         repeat: u32,
         mut observe: impl FnMut(Observation),
     ) -> Result<Option<Trial>> {
-        self.run(case, repeat, Some(&mut observe))
+        self.prepare(vec![launch_of(case)])?;
+        self.run(case, repeat, Stack::A, Some(&mut observe))
     }
 
     fn run(
         &mut self,
         case: &Case,
         repeat: u32,
+        stack: Stack,
         observe: Option<&mut Observer>,
     ) -> Result<Option<Trial>> {
         let unrun = |outcome, reason| Ok(Some(Trial::unmeasured(case, repeat, outcome, reason)));
@@ -193,16 +230,25 @@ impl Supervisor {
             let reason = "processes=1 keeps both sides on one host; leave it out, or run it alone";
             return unrun(Outcome::Skipped, reason.into());
         }
-        self.prepare(Sides::from_fn(|side| Launch::of(case, side)))?;
         if let Some(pattern) = case.pattern {
-            return patterns::run(&mut self.agents, case, pattern, repeat);
+            return patterns::run(&mut self.agents, case, pattern, repeat, stack);
         }
         if let Err(error) = Side::BOTH.into_iter().try_for_each(|side| self.require(side)) {
             return unrun(Outcome::Failed, error.to_string());
         }
+        self.run_pair(case, repeat, stack, observe)
+    }
+
+    fn run_pair(
+        &mut self,
+        case: &Case,
+        repeat: u32,
+        stack: Stack,
+        observe: Option<&mut Observer>,
+    ) -> Result<Option<Trial>> {
         let manner = Manner { observed: observe.is_some(), ..Manner::default() };
         let own = seating::Places::of(&self.agents).case_of(case, Sides::from_fn(|s| s as Rank));
-        let (ends, manners) = (Sides::from_fn(end), Sides::from_fn(|_| manner));
+        let (ends, manners) = (Sides::from_fn(|side| end(side, stack)), Sides::from_fn(|_| manner));
         let mut tasks = [Task::trial(&mut self.agents, ends, own, crate::random()?, manners)];
         turn::conduct(&mut self.agents, &mut tasks, observe.unwrap_or(&mut drop));
         let [Task { evidence, .. }] = tasks;

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::case::Case;
+use crate::case::{Case, Expectation};
 use crate::cluster::{self, Gap, PairFigures, Rank, Traffic};
 use crate::histogram::Histogram;
-use crate::record::{Measurement, Outcome, Trial, Warning, WarningKind};
+use crate::record::{Measurement, Outcome, PATH_SEPARATOR, Trial, Warning, WarningKind};
 use crate::{Result, Sides};
 
 /// A row names this many different paths at most.
@@ -38,32 +38,45 @@ impl Tally {
         self.gaps.entry((outcome, reason)).or_default().push((pair.initiator, pair.target));
     }
 
-    pub fn add_turn(&mut self, trials: Vec<(Sides<Rank>, Trial)>, span: Duration) -> Result<()> {
+    pub fn add_turn(
+        &mut self,
+        case: &Case,
+        trials: Vec<(Sides<Rank>, Trial)>,
+        span: Duration,
+    ) -> Result<()> {
         self.span += span;
         for (pair, trial) in trials {
             if self.log.as_ref().is_none_or(|(worst, _)| trial.outcome > *worst) {
                 self.log = Some((trial.outcome, trial.log));
             }
             match trial.measurement {
-                Some(measurement) => self.add_figures(pair, measurement)?,
+                Some(measurement) => self.add_figures(case, pair, measurement)?,
                 None => self.add_gap(pair, trial.outcome, trial.reason.unwrap_or_default()),
             }
         }
         Ok(())
     }
 
-    fn add_figures(&mut self, ranks: Sides<Rank>, pair: Measurement) -> Result<()> {
+    fn add_figures(&mut self, case: &Case, ranks: Sides<Rank>, pair: Measurement) -> Result<()> {
         let histogram = pair.histogram.as_ref().map(|encoded| encoded.decode()).transpose()?;
         let histogram = histogram.unwrap_or_default();
         self.histograms.entry(ranks.initiator).or_default().merge(&histogram)?;
         let Measurement { iterations, operations, elapsed_ns, .. } = pair;
-        let [p50_ns, p99_ns] = [50.0, 99.0].map(|percent| histogram.percentile(percent));
-        self.pairs.push(PairFigures { ranks, operations, elapsed_ns, p50_ns, p99_ns });
+        let [p50_ns, p99_ns, p999_ns] =
+            [50.0, 99.0, 99.9].map(|percent| histogram.percentile(percent));
+        let mean_ns = case.rate.and(histogram.mean()).map(|mean| mean as u64);
+        self.pairs.push(PairFigures {
+            ranks,
+            operations,
+            elapsed_ns,
+            p50_ns,
+            p99_ns,
+            p999_ns,
+            mean_ns,
+        });
 
         self.is_cut_short |= pair.is_cut_short;
-        if self.paths.len() < MOST_PATHS {
-            self.paths.insert(pair.path.clone());
-        }
+        self.paths.insert(pair.path.clone());
         for warning in &pair.warnings {
             self.warnings.entry(warning.kind).or_insert_with(|| (warning.clone(), 0)).1 += 1;
         }
@@ -110,7 +123,7 @@ impl Tally {
                     message: format!("the figures leave out {reason}"),
                 });
                 merged.warnings = warnings.chain(missing).collect();
-                merged.path = Vec::from_iter(self.paths).join(" | ");
+                merged.path = named_paths(case, self.paths);
                 merged.is_cut_short = self.is_cut_short;
                 merged.histogram = Some(all.encode());
                 (Outcome::Measured, None, Some(merged))
@@ -127,6 +140,18 @@ impl Tally {
             traffic: Some(traffic),
         })
     }
+}
+
+/// Paths that miss the case's expectation come first, so that they are never left out.
+fn named_paths(case: &Case, paths: BTreeSet<String>) -> String {
+    let mut paths = Vec::from_iter(paths);
+    for expectation in &case.expect {
+        if let Expectation::Path(wanted) = expectation {
+            paths.sort_by_key(|path| path.contains(wanted));
+        }
+    }
+    paths.truncate(MOST_PATHS);
+    paths.join(PATH_SEPARATOR)
 }
 
 /// How many pairs ended as this gap's did, and one of them with its reason.

@@ -188,6 +188,7 @@ impl<'c> Crew<'c> {
         gpus.dedup();
         let facts = SideFacts {
             library: self.library.clone(),
+            libraries_hash: host::libraries_hash(),
             devices,
             gpus,
             cpus: self.members.iter().map(|member| member.cpu).collect(),

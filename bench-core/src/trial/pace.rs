@@ -110,7 +110,8 @@ impl Stretch {
             Length::Duration(time) => Goal::Nanoseconds(time.as_nanos() as f64),
             Length::Budget(share) => {
                 let share = share.as_nanos() as f64;
-                let enough = ENOUGH_SAMPLES.max(ENOUGH_WINDOWS * u64::from(case.window));
+                let samples = ENOUGH_SAMPLES.max(case.effort.least_samples.unwrap_or(0));
+                let enough = samples.max(ENOUGH_WINDOWS * u64::from(case.window));
                 // The margin is for a trial that turns out slower than its warm-up.
                 Goal::Nanoseconds((1.5 * speed * enough as f64).min(LONGEST_BUDGET_NS).max(share))
             }

@@ -1,39 +1,56 @@
 //! Which row is held against which.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use bench_core::words;
 
-use super::{Comparison, Entry};
+use super::{Comparison, Design, Entry, Match};
 use crate::axes::{self, Axes};
+use crate::gate::Rules;
 use crate::summary::{Row, Summary};
 
 /// The value on an axis of a case that does not set it.
 const UNSET: &str = "default";
-/// Beyond the first five, the axes that every tool's output tells.
-const TOLD: [&str; 2] = ["threads", "bidirectional"];
+/// Beyond the first five, the axes on which another tool's case must agree with putget's.
+const TOLD: [&str; 3] = ["threads", "bidirectional", "rate"];
+
+type Rows<'s> = Vec<&'s Row<'s>>;
 
 impl<'s> Comparison<'s> {
-    /// Matches two named runs by case. Another tool's cases match putget's by what that tool tells.
-    pub fn of_runs(
-        base: (&str, &'s Summary<'s>),
-        new: (&str, &'s Summary<'s>),
-        threshold: f64,
-    ) -> Result<Self, String> {
+    /// Matches two named runs by case.
+    pub fn of_runs(runs: [(&str, &'s Summary<'s>); 2], rules: Rules) -> Result<Self, String> {
+        let [base, new] = runs.map(|(_, summary)| summary);
+        let rows = [base, new].map(|summary| Vec::from_iter(&summary.rows));
         let is_imported = |summary: &Summary| summary.rows.iter().any(Row::is_imported);
-        let is_loose = is_imported(base.1) != is_imported(new.1);
-        let key = |row: &'s Row<'s>| {
-            let mut axes = axes::of(row.case);
-            let is_told = |name: &str| axes::FIRST.contains(&name) || TOLD.contains(&name);
-            axes.retain(|(name, _)| !is_loose || is_told(name));
-            (axes::id(&axes), row)
+        let pairings = [base, new].map(|summary| summary.run.header.pairing);
+        let (mut design, mut setting) = (Design::of_two_runs(base, new), None);
+        let mut matches = if pairings[0].is_some() && pairings[0] == pairings[1] {
+            design = Design::Paired;
+            base.rows.iter().zip(&new.rows).map(|(a, b)| (shared_id([a, b]), [a, b])).collect()
+        } else if is_imported(base) != is_imported(new) {
+            match_loosely(&rows)
+        } else {
+            let mut matches = match_by(&rows, |_| true);
+            if let Some((axis, more)) = match_across_a_setting(&rows, &matches, &rules) {
+                setting = Some(axis);
+                matches.extend(more);
+            }
+            matches
         };
-        let [base, new] = [base, new].map(|(name, summary)| Entry {
-            name: name.into(),
-            summary,
-            rows: summary.rows.iter().map(key).collect(),
+        matches.retain(|one| has_one_unit(one, &rules));
+
+        let entries = [0, 1].map(|side| {
+            let (name, summary) = runs[side];
+            Entry { name: name.into(), summary, rows: rows[side].clone() }
         });
-        Self::new(base, new, threshold, false)
+        if matches.is_empty() {
+            let [base, new] = entries.map(|Entry { name, rows, .. }| match rows.first() {
+                Some(row) => format!("{name} starts with `{}`", row.id),
+                None => format!("{name} is empty"),
+            });
+            return Err(format!("the runs have no case in common: {base}, and {new}"));
+        }
+        Ok(Self { setting, ..Self::new(entries, matches, rules, design) })
     }
 
     /// Holds each value of an axis against one of them, by default the first.
@@ -41,7 +58,7 @@ impl<'s> Comparison<'s> {
         summary: &'s Summary<'s>,
         axis: &str,
         base: Option<&str>,
-        threshold: f64,
+        rules: Rules,
     ) -> Result<Vec<Self>, String> {
         let cases: Vec<Axes> = summary.rows.iter().map(|row| axes::of(row.case)).collect();
         let axis = find_axis(axis, &cases)?;
@@ -57,20 +74,108 @@ impl<'s> Comparison<'s> {
         let values: HashSet<String> =
             shared.flat_map(|(_, same)| same).map(|one| one.0.clone()).collect();
         groups.retain(|(value, _)| values.contains(value));
-        if groups.is_empty() {
-            return Err(format!("no two cases of the run differ in `{axis}` alone"));
-        }
         let values: Vec<&String> = groups.iter().map(|(value, _)| value).collect();
-        let first = base.map_or(Ok(0), |wanted| find_value(wanted, &axis, &values))?;
+        let first = base.filter(|_| !groups.is_empty());
+        let first = first.map_or(Ok(0), |wanted| find_value(wanted, &axis, &values))?;
+
         let entry = |index: usize| Entry {
             name: format!("{axis}={}", groups[index].0),
             summary,
-            rows: groups[index].1.iter().map(|(_, key, row)| (key.clone(), *row)).collect(),
+            rows: groups[index].1.iter().map(|(.., row)| *row).collect(),
         };
-        let others = (0..groups.len()).filter(|&index| index != first);
-        let all = others.map(|index| Self::new(entry(first), entry(index), threshold, true));
-        Ok(all.flatten().collect())
+        let against_first = |index: usize| {
+            let bases: HashMap<_, _> =
+                groups[first].1.iter().map(|(_, key, row)| (key, *row)).collect();
+            let matches = groups[index]
+                .1
+                .iter()
+                .filter_map(|(_, key, row)| Some((key.clone(), [*bases.get(key)?, *row])));
+            let matches: Vec<Match> = matches.filter(|one| has_one_unit(one, &rules)).collect();
+            let entries = [entry(first), entry(index)];
+            (!matches.is_empty()).then(|| Self::new(entries, matches, rules, Design::Interleaved))
+        };
+        let all: Vec<Self> =
+            (0..groups.len()).filter(|&index| index != first).filter_map(against_first).collect();
+        if all.is_empty() {
+            return Err(format!(
+                "no two cases of the run differ in `{axis}` alone, and have the same kind of figure"
+            ));
+        }
+        Ok(all)
     }
+}
+
+/// A time is never held against a bandwidth.
+fn has_one_unit((_, [base, new]): &Match, rules: &Rules) -> bool {
+    rules.metric.unit(base.case) == rules.metric.unit(new.case)
+}
+
+/// The id of a case with just the axes on which two rows agree.
+fn shared_id(rows: [&Row; 2]) -> String {
+    let [base, mut new] = rows.map(|row| axes::of(row.case));
+    new.retain(|axis| base.contains(axis));
+    axes::id(&new)
+}
+
+/// Every two rows that agree on the axes that count.
+fn match_by<'s>([base, new]: &[Rows<'s>; 2], counts: impl Fn(&str) -> bool) -> Vec<Match<'s>> {
+    let key = |row: &Row| {
+        let mut axes = axes::of(row.case);
+        axes.retain(|(name, _)| counts(name));
+        axes::id(&axes)
+    };
+    let bases: HashMap<String, Rows> =
+        axes::group(base.iter().copied(), |row| key(row)).into_iter().collect();
+    let matches = |&row: &&'s Row<'s>| {
+        let key = key(row);
+        let bases = bases.get(&key).into_iter().flatten();
+        bases.map(move |&base| (key.clone(), [base, row]))
+    };
+    new.iter().flat_map(matches).collect()
+}
+
+/// Another tool's cases match putget's by what that tool tells. Of several rows that match, those
+/// with the same window count if there are any, and each of them gets a line of its own.
+fn match_loosely<'s>(rows: &[Rows<'s>; 2]) -> Vec<Match<'s>> {
+    let all = match_by(rows, |name| axes::FIRST.contains(&name) || TOLD.contains(&name));
+    let settle = |(_, mut same): (_, Vec<Match<'s>>)| {
+        let has_one_window = |(_, [base, new]): &Match| base.case.window == new.case.window;
+        if same.iter().any(has_one_window) {
+            same.retain(has_one_window);
+        }
+        if same.len() > 1 {
+            same.iter_mut()
+                .for_each(|(key, [base, new])| *key = format!("{} against {}", new.id, base.id));
+        }
+        same
+    };
+    axes::group(all, |(key, _)| key.clone()).into_iter().flat_map(settle).collect()
+}
+
+/// Finds the one axis without which most of the remaining rows match one to one.
+fn match_across_a_setting<'s>(
+    rows: &[Rows<'s>; 2],
+    matches: &[Match<'s>],
+    rules: &Rules,
+) -> Option<(String, Vec<Match<'s>>)> {
+    let matched: HashSet<&String> = matches.iter().map(|(_, [row, _])| &row.id).collect();
+    let remaining = rows.clone().map(|mut rows| {
+        rows.retain(|row| !matched.contains(&row.id));
+        rows
+    });
+    // Another size or mode is other work. So is another back end, operation or memory, if the runs
+    // have cases in common and so are of the same scenario.
+    let other_work: &[&str] = if matches.is_empty() { &["mode", "size"] } else { &axes::FIRST };
+    let names = remaining.iter().flatten().flat_map(|row| axes::of(row.case)).map(|(name, _)| name);
+    let names = axes::distinct(names.filter(|name| !other_work.contains(&name.as_str())));
+    let across = |axis: String| {
+        let mut matches = match_by(&remaining, |name| name != axis);
+        matches.retain(|one| has_one_unit(one, rules));
+        let is_one_to_one =
+            axes::distinct(matches.iter().map(|(key, _)| key)).len() == matches.len();
+        (is_one_to_one && !matches.is_empty()).then_some((axis, matches))
+    };
+    names.into_iter().filter_map(across).max_by_key(|(_, matches)| matches.len())
 }
 
 /// That working set comes with the memory pair, so it must not keep two pairs from matching. It

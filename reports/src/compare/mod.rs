@@ -1,43 +1,68 @@
-//! Two sets of stored repeats, held against each other case by case.
+//! Two sets of stored launches, held against each other case by case.
 
+mod files;
 mod matching;
-mod ratio;
+mod same_stack;
 mod show;
 
 use std::collections::{HashMap, HashSet};
 
 use bench_core::host::Facts;
 
-use crate::statistics::holm;
+use crate::environment;
+use crate::gate::{Drift, Ratio, Rules, Status, Verdict, typical_canaries};
 use crate::summary::{Row, Summary};
-use crate::verdict::Verdict;
-use crate::{environment, text};
-use ratio::Ratio;
-
-/// The chance that a comparison calls any case better or worse that is not.
-const RISK: f64 = 0.05;
+pub use files::{VERDICT_FILES, verdicts_json, write_verdicts};
+pub use same_stack::SameStack;
 
 pub struct Comparison<'s> {
     base: Party<'s>,
     new: Party<'s>,
     /// Those most in need of a look first.
     pub(crate) pairs: Vec<Pair<'s>>,
-    threshold: f64,
-    is_interleaved: bool,
+    rules: Rules,
+    design: Design,
+    /// The setting in which the two runs' cases differ, if they were matched in spite of one.
+    setting: Option<String>,
 }
 
-/// One side's rows, each with the key that it is matched by.
+/// How the two sides were launched.
+#[derive(Clone, Copy)]
+enum Design {
+    /// By `ab`, each launch right beside one of the other side's.
+    Paired,
+    /// In the same rounds of one run.
+    Interleaved,
+    /// In two runs. The drift is unknown unless both have canaries.
+    Apart(Option<Drift>),
+}
+
+impl Design {
+    fn of_two_runs(base: &Summary, new: &Summary) -> Self {
+        let canaries = |summary: &Summary| {
+            let typical = typical_canaries(summary.run.canaries.iter(), 0.5);
+            typical.0.iter().any(Option::is_some).then_some(typical)
+        };
+        Self::Apart(canaries(base).zip(canaries(new)).map(|(base, new)| Drift::between(base, new)))
+    }
+}
+
+/// One side's name, its run, and those of the run's rows that are its own.
 struct Entry<'s> {
     name: String,
     summary: &'s Summary<'s>,
-    rows: Vec<(String, &'s Row<'s>)>,
+    rows: Vec<&'s Row<'s>>,
 }
 
 struct Party<'s> {
     name: String,
+    summary: &'s Summary<'s>,
     environment: Facts,
     unmatched: Vec<&'s Row<'s>>,
 }
+
+/// Two rows that are held against each other, with the words that name them both.
+type Match<'s> = (String, [&'s Row<'s>; 2]);
 
 pub(crate) struct Pair<'s> {
     key: String,
@@ -48,86 +73,66 @@ pub(crate) struct Pair<'s> {
 }
 
 impl<'s> Entry<'s> {
-    fn facing(&self, other: &Self) -> Party<'s> {
-        let keys: HashSet<&String> = other.rows.iter().map(|(key, _)| key).collect();
-        let rows = |is_matched: bool| {
-            let rows = self.rows.iter().filter(|(key, _)| keys.contains(key) == is_matched);
-            rows.map(|(_, row)| *row).collect::<Vec<_>>()
-        };
-        let environment = environment::of(self.summary, rows(true));
-        Party { name: self.name.clone(), environment, unmatched: rows(false) }
+    fn with_matches(self, matched: impl Iterator<Item = &'s Row<'s>>) -> Party<'s> {
+        let ids: HashSet<&String> = matched.map(|row| &row.id).collect();
+        let (matched, unmatched): (Vec<&Row>, _) =
+            self.rows.iter().partition(|row| ids.contains(&row.id));
+        let environment = environment::of(self.summary, matched);
+        Party { name: self.name, summary: self.summary, environment, unmatched }
     }
 }
 
-impl<'s> Pair<'s> {
-    /// It is not called better or worse here: that takes all the pairs.
-    fn new(key: String, base: &'s Row<'s>, new: &'s Row<'s>, factor: f64) -> Self {
-        let is_measured = (base.figures.is_some(), new.figures.is_some());
-        let ratio = (is_measured == (true, true)).then(|| Ratio::of(&base.costs(), &new.costs()));
-        let verdict = match (is_measured, ratio.as_ref().and_then(Ratio::interval)) {
-            ((false, false), _) => Verdict::Unmeasured,
-            ((false, true), _) => Verdict::Fixed,
-            ((true, false), _) => Verdict::Broken,
-            (_, Some((low, high))) if low >= 1.0 / factor && high <= factor => Verdict::Same,
-            _ => Verdict::Inconclusive,
-        };
-        Self { key, base, new, ratio, verdict }
-    }
+fn ratio(rows: [&Row; 2], rules: &Rules, design: Design) -> Option<Ratio> {
+    let [base, new] = rows.map(|row| row.launches(rules.metric));
+    let partners: HashMap<u32, f64> = base.iter().copied().collect();
+    let pair = |(repeat, cost): &(u32, f64)| Some([*partners.get(repeat)?, *cost]);
+    let pairs: Vec<[f64; 2]> = new.iter().filter_map(pair).collect();
+    let has_only_pairs = [partners.len(), base.len(), new.len()] == [pairs.len(); 3];
+    let drift = match design {
+        Design::Apart(drift) => drift,
+        _ if has_only_pairs => return Ratio::paired(&pairs),
+        _ => None,
+    };
+    let [base, new] = [base, new].map(|all| Vec::from_iter(all.into_iter().map(|(_, cost)| cost)));
+    Ratio::apart(&base, &new, drift.unwrap_or(Drift::NONE))
 }
 
 impl<'s> Comparison<'s> {
     fn new(
-        base: Entry<'s>,
-        new: Entry<'s>,
-        threshold: f64,
-        is_interleaved: bool,
-    ) -> Result<Self, String> {
-        let factor = 1.0 + threshold;
-        let bases: HashMap<&String, &Row> =
-            base.rows.iter().rev().map(|(key, row)| (key, *row)).collect();
-        let pair = |(key, row): &(String, &'s Row)| {
-            Some(Pair::new(key.clone(), bases.get(key)?, row, factor))
+        [base, new]: [Entry<'s>; 2],
+        matches: Vec<Match<'s>>,
+        rules: Rules,
+        design: Design,
+    ) -> Self {
+        let is_judged = |(_, rows): &&Match| rows.iter().all(|row| row.figures.is_some());
+        let cases = matches.iter().filter(is_judged).count();
+        let pair = |(key, rows @ [base, new]): Match<'s>| {
+            let ratio = ratio(rows, &rules, design);
+            let verdict = match (&ratio, base.figures.is_some(), new.figures.is_some()) {
+                (Some(ratio), ..) => ratio.verdict(rules.factor(), cases),
+                (None, true, false) => Verdict::Broken,
+                (None, false, true) => Verdict::Fixed,
+                (None, ..) => Verdict::Unmeasured,
+            };
+            Pair { key, base, new, ratio, verdict }
         };
-        let mut pairs: Vec<Pair> = new.rows.iter().filter_map(pair).collect();
-        if pairs.is_empty() {
-            let [base, new] = [base, new].map(|Entry { name, rows, .. }| match rows.first() {
-                Some((key, _)) => format!("{name} starts with `{key}`"),
-                None => format!("{name} is empty"),
-            });
-            return Err(format!("the runs have no case in common: {base}, and {new}"));
-        }
-
-        let tested = pairs.iter_mut().filter_map(|pair| {
-            let ratio = pair.ratio.as_ref()?;
-            let verdict = if ratio.value() > 1.0 { Verdict::Worse } else { Verdict::Better };
-            Some((ratio.chance_within(factor)?, (verdict, pair)))
-        });
-        let (chances, tested): (Vec<f64>, Vec<_>) = tested.unzip();
-        for (is_significant, (verdict, pair)) in holm(&chances, RISK).into_iter().zip(tested) {
-            if is_significant {
-                pair.verdict = verdict;
-            }
-        }
+        let mut pairs: Vec<Pair> = matches.into_iter().map(pair).collect();
         let change =
             |pair: &Pair| pair.ratio.as_ref().map_or(0.0, |ratio| ratio.value().ln().abs());
         pairs.sort_by(|a, b| a.verdict.cmp(&b.verdict).then(change(b).total_cmp(&change(a))));
-        let (base, new) = (base.facing(&new), new.facing(&base));
-        Ok(Self { base, new, pairs, threshold, is_interleaved })
+        let base = base.with_matches(pairs.iter().map(|pair| pair.base));
+        let new = new.with_matches(pairs.iter().map(|pair| pair.new));
+        Self { base, new, pairs, rules, design, setting: None }
     }
 
-    /// Something was compared, and no case is worse or has stopped working.
-    pub fn is_success(&self) -> bool {
-        let mut verdicts = self.pairs.iter().map(|pair| pair.verdict);
-        verdicts.clone().any(|verdict| verdict != Verdict::Unmeasured)
-            && !verdicts.any(Verdict::is_failure)
+    fn is_suspicious(&self, pair: &Pair) -> bool {
+        let looks_slower = |ratio: &Ratio| self.rules.is_suspicious(ratio.value());
+        pair.verdict == Verdict::Inconclusive && pair.ratio.as_ref().is_some_and(looks_slower)
     }
 
-    pub(crate) fn title(&self) -> String {
-        format!("{} against {}", self.new.name, self.base.name)
-    }
-
-    pub(crate) fn tally(&self) -> String {
-        text::tally(self.pairs.iter().map(|pair| pair.verdict))
+    pub fn status(&self) -> Status {
+        let blocks = |pair| self.rules.strict || self.is_suspicious(pair);
+        Status::of(self.pairs.iter().map(|pair| (pair.verdict, blocks(pair))))
     }
 }
 

@@ -1,35 +1,60 @@
 //! A comparison in words and tables.
 
-use super::{Comparison, Pair, Ratio};
-use crate::cost::{Unit, format_ratio};
+use super::{Comparison, Design, Pair, SameStack};
+use crate::cost::{Metric, Unit, format_ratio};
 use crate::environment;
-use crate::text::{Column, Table, count, plain};
-use crate::verdict::Verdict;
+use crate::gate::{Ratio, Verdict};
+use crate::html::frame::Headline;
+use crate::summary::Row;
+use crate::text::{Column, Table, count, plain, tally};
 
 impl Pair<'_> {
-    fn note(&self) -> String {
-        match (&self.base.figures, &self.new.figures) {
-            (Some(base), Some(new)) if base.path != new.path => {
-                format!("path: {}; was {}", new.path, base.path)
-            }
-            (Some(_), Some(_)) => String::new(),
-            (None, Some(_)) => format!("was {}", self.base.outcome_and_reason()),
-            (_, None) => self.new.outcome_and_reason(),
-        }
+    pub(super) fn note(&self, metric: Metric) -> String {
+        let (base, new) = match (&self.base.figures, &self.new.figures) {
+            (Some(base), Some(new)) => (base, new),
+            (None, Some(_)) => return format!("was {}", self.base.outcome_and_reason()),
+            (_, None) => return self.new.outcome_and_reason(),
+        };
+        let is_percentile = metric.percent(self.new.case).is_some();
+        let notes = [
+            (base.path != new.path).then(|| format!("path: {}; was {}", new.path, base.path)),
+            self.ratio.is_none().then(|| format!("one side has no {metric}")),
+            (is_percentile && (base.has_local_times() || new.has_local_times()))
+                .then(|| "local times".into()),
+        ];
+        notes.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    }
+
+    /// Such as `shm put ... is 2.00 times slower, 5.00 GB/s against 10.0 GB/s`.
+    fn sentence(&self, verb: &str, metric: Metric) -> Option<String> {
+        let (ratio, unit) = (self.ratio.as_ref()?, metric.unit(self.new.case));
+        let how = if ratio.value() > 1.0 { "slower" } else { "faster" };
+        let times = format_ratio(ratio.value().max(1.0 / ratio.value()));
+        let (new, base) = (unit.show(ratio.new), unit.show(ratio.base));
+        Some(format!("{} {verb} {times} times {how}, {new} against {base}.", self.key))
     }
 }
 
 impl Comparison<'_> {
+    pub(crate) fn title(&self) -> String {
+        format!("{} against {}", self.new.name, self.base.name)
+    }
+
+    pub(crate) fn headline(&self) -> Headline {
+        let verdicts = tally(self.pairs.iter().map(|pair| pair.verdict));
+        Headline { text: format!("{}: {verdicts}", self.title()), status: self.status() }
+    }
+
     pub(crate) fn table(&self) -> Table {
-        let words =
-            |title, cell: fn(&Pair) -> String| Column::words(title, self.pairs.iter().map(cell));
+        let (pairs, metric) = (self.pairs.iter(), self.rules.metric);
         let figure = |title, cell: fn(&Ratio, Unit) -> Option<String>| {
-            let cell = |pair: &Pair| cell(pair.ratio.as_ref()?, Unit::of(pair.new.case));
-            Column::figures(title, self.pairs.iter().map(|pair| cell(pair).unwrap_or_default()))
+            let cell = |pair: &Pair| cell(pair.ratio.as_ref()?, metric.unit(pair.new.case));
+            Column::figures(title, pairs.clone().map(|pair| cell(pair).unwrap_or_default()))
         };
+        let paired = pairs.clone().filter(|_| matches!(self.design, Design::Paired));
         Table::new([
-            words("verdict", |pair| pair.verdict.to_string()),
-            words("case", |pair| pair.key.clone()),
+            Column::words("verdict", pairs.clone().map(|pair| pair.verdict.to_string())),
+            Column::words("case", pairs.clone().map(|pair| pair.key.clone())),
             figure("base", |ratio, unit| Some(unit.show(ratio.base))),
             figure("new", |ratio, unit| Some(unit.show(ratio.new))),
             figure("time ratio", |ratio, _| Some(format_ratio(ratio.value()))),
@@ -37,53 +62,96 @@ impl Comparison<'_> {
                 let (low, high) = ratio.interval()?;
                 Some(format!("{} to {}", format_ratio(low), format_ratio(high)))
             }),
-            words("note", |pair| pair.note()),
+            Column::figures("pairs", paired.map(|pair| pair.new.trials.len().to_string())),
+            Column::words("note", pairs.clone().map(|pair| pair.note(metric))),
         ])
     }
 
-    /// The largest slowdown and the largest gain that are sure.
-    pub(crate) fn extremes(&self) -> Vec<String> {
-        let line = |(verdict, lead, how)| {
-            let pair = self.pairs.iter().find(|pair| pair.verdict == verdict)?;
-            let (ratio, unit) = (pair.ratio.as_ref()?, Unit::of(pair.new.case));
-            let times = format_ratio(ratio.value().max(1.0 / ratio.value()));
-            let (new, base) = (unit.show(ratio.new), unit.show(ratio.base));
-            Some(format!("{lead}: {} is {times} times {how}, {new} against {base}.", pair.key))
+    /// The largest slowdown and gain that are sure, and what is still open.
+    pub(crate) fn conclusions(&self) -> Vec<String> {
+        let sentence = |lead, verb, is_meant: &dyn Fn(&Pair) -> bool| {
+            let pair = self.pairs.iter().find(|pair| is_meant(pair))?;
+            Some(format!("{lead}: {}", pair.sentence(verb, self.rules.metric)?))
         };
-        let kinds = [(Verdict::Worse, "Worst", "slower"), (Verdict::Better, "Best", "faster")];
-        kinds.into_iter().filter_map(line).collect()
+        let sentences = [
+            self.same_stack().describe(self.pairs.iter().any(|pair| pair.verdict.has_moved())),
+            sentence("Worst", "is", &|pair| pair.verdict == Verdict::Worse),
+            sentence("Best", "is", &|pair| pair.verdict == Verdict::Better),
+            sentence("Undecided", "looks", &|pair| self.is_suspicious(pair)),
+            self.advice(),
+        ];
+        sentences.into_iter().flatten().collect()
+    }
+
+    fn same_stack(&self) -> SameStack {
+        let mut same = SameStack::default();
+        let pairs = self.pairs.iter().filter(|_| matches!(self.design, Design::Paired));
+        for Pair { base, new, .. } in pairs.filter(|pair| pair.ratio.is_some()) {
+            same.observe([base.case, new.case], [base.trials[0], new.trials[0]]);
+        }
+        same
+    }
+
+    /// What would decide the undecided cases.
+    fn advice(&self) -> Option<String> {
+        let open = self.pairs.iter().filter(|pair| pair.verdict == Verdict::Inconclusive);
+        let is_single = |pair: &Pair| pair.ratio.as_ref().is_some_and(|r| r.interval().is_none());
+        let remedy = match self.design {
+            Design::Paired => "raise --budget, or select fewer cases",
+            _ if open.clone().any(is_single) => "raise `repeats`: a single repeat decides nothing",
+            Design::Apart(Some(drift)) if drift.describe().is_some() => {
+                "use `putget ab`, or repeat both runs while the machine is calm"
+            }
+            _ => "raise `repeats`, or use `putget ab`",
+        };
+        let cases = open.count();
+        (cases > 0)
+            .then(|| format!("To decide the {}, {remedy}.", count(cases, "inconclusive case")))
     }
 
     /// What a reader needs to weigh the table.
     pub(crate) fn notes(&self) -> Vec<String> {
+        let Comparison { rules, base, new, .. } = self;
+        let has = |is: fn(&Row) -> bool| self.pairs.iter().any(|pair| is(pair.new));
         let mut notes = vec![format!(
             "A ratio above 1 is slower. Better and worse are beyond {}%, allowing for the number \
              of cases; same is an interval within it.",
-            (1e6 * self.threshold).round() / 1e4
+            (1e6 * rules.threshold).round() / 1e4
         )];
-        let open = self.pairs.iter().filter(|pair| pair.verdict == Verdict::Inconclusive);
-        let (unsure, few): (Vec<_>, Vec<_>) =
-            open.flat_map(|pair| &pair.ratio).partition(|ratio| ratio.interval().is_some());
-        for (cases, cause) in [
-            (few, "one side has a single repeat, which is too few to decide"),
-            (unsure, "the repeats are too few or too far apart to decide"),
-        ] {
-            if !cases.is_empty() {
-                notes.push(format!("In {}, {cause}; raise `repeats`.", count(cases.len(), "case")));
-            }
+        if rules.metric != Metric::Mean {
+            notes.push(format!("Each figure is the median of the launches' {}.", rules.metric));
+        } else if has(|row| row.case.rate.is_some()) {
+            notes.push("With a rate, the figure is the median of the launches' p50.".into());
         }
-        for party in [&self.base, &self.new] {
+        if has(|row| row.case.pattern.is_some()) {
+            notes.push("With a pattern, the figure is that of each launch's slowest pair.".into());
+        }
+        notes.extend(
+            self.setting
+                .iter()
+                .map(|axis| format!("Cases were matched although they differ in {axis}.")),
+        );
+        for party in [base, new] {
             if let Some(first) = party.unmatched.first() {
                 let cases = count(party.unmatched.len(), "case");
                 notes.push(format!("Only in {}: {cases}, such as {}.", party.name, first.id));
             }
+            if party.summary.is_cut_short() {
+                notes.push(format!("The run of {} was cut short.", party.name));
+            }
         }
-        let has_moved = |pair: &Pair| matches!(pair.verdict, Verdict::Worse | Verdict::Better);
-        if !self.is_interleaved && self.pairs.iter().any(has_moved) {
-            let note = "Separate runs also differ by what else the machine was doing. To rule that \
-                        out, put both in one run and compare it with --by.";
-            notes.push(note.into());
-        }
+        notes.extend(match self.design {
+            Design::Apart(Some(drift)) => drift.describe().map(|how| {
+                format!(
+                    "The machine differed between the runs: in {}, {how}. The intervals allow for that.",
+                    new.name
+                )
+            }),
+            Design::Apart(None) => Some(
+                "One of the runs has no canaries, so a difference may come from the machine.".into(),
+            ),
+            Design::Paired | Design::Interleaved => None,
+        });
         notes
     }
 
@@ -101,8 +169,8 @@ impl Comparison<'_> {
             true => "The environments are the same.".into(),
             false => differences.terminal(),
         };
-        let mut lines = [self.notes(), self.extremes()].concat();
-        lines.push(format!("{}: {}", self.title(), self.tally()));
+        let lines =
+            [self.notes(), self.conclusions(), vec![self.headline().for_terminal()]].concat();
         let lines: Vec<String> = lines.iter().map(|line| plain(line)).collect();
         [self.table().terminal(), differences, lines.join("\n")].join("\n\n")
     }

@@ -1,13 +1,19 @@
+use bench_core::canary::Canaries;
 use bench_core::case::{Case, Mode};
+use bench_core::imported::Imported;
 use bench_core::record::{Outcome, Run, Trial};
 
 use super::*;
-use crate::tests::{case, measured, normal, run, unmeasured};
+use crate::gate::Metric;
+use crate::tests::{case, measured, normal, rows, run, unmeasured};
 
 fn repeats(case: &Case, times: &[u64]) -> Vec<Trial> {
     match times {
         [] => vec![unmeasured(case, Outcome::Skipped, "no library")],
-        _ => times.iter().map(|&each| measured(case, each, 1)).collect(),
+        _ => (0..)
+            .zip(times)
+            .map(|(repeat, &each)| Trial { repeat, ..measured(case, each, 1) })
+            .collect(),
     }
 }
 
@@ -16,32 +22,128 @@ fn run_of(cases: &[(Case, Vec<u64>)]) -> Run {
     run(&cases.iter().map(|(case, _)| case).collect::<Vec<_>>(), trials.collect())
 }
 
-/// The text, and whether it is a success.
-fn compare(base: &Run, new: &Run) -> (String, bool) {
+/// The text and the exit status.
+fn judged(base: &Run, new: &Run, rules: Rules) -> (String, u8) {
     let [base, new] = [base, new].map(|run| Summary::of(run).unwrap());
-    let comparison = Comparison::of_runs(("a", &base), ("b", &new), 0.05).unwrap();
-    (comparison.text(), comparison.is_success())
+    match Comparison::of_runs([("a", &base), ("b", &new)], rules) {
+        Ok(comparison) => (comparison.text(), comparison.status().exit_code()),
+        Err(error) => (error, 2),
+    }
+}
+
+fn compare(base: &Run, new: &Run) -> (String, u8) {
+    judged(base, new, Rules::default())
+}
+
+fn one_case(times: &[u64]) -> Run {
+    run_of(&[(case(8), times.into())])
 }
 
 #[test]
 fn each_verdict_has_its_evidence() {
     let steady = [1000, 1005, 995];
-    let table: [(&[u64], &[u64], &str, bool); 9] = [
-        (&steady, &[1250, 1260, 1240], "1 worse", false),
-        (&steady, &[500, 505, 495], "1 better", true),
-        (&steady, &[1010, 1015, 1005], "1 same", true),
+    let table: [(&[u64], &[u64], &str, u8); 10] = [
+        (&steady, &[1250, 1260, 1240], "b against a: 1 worse", 1),
+        (&steady, &[500, 505, 495], "✓ b against a: 1 better", 0),
+        (&steady, &[1010, 1015, 1005], "✓ b against a: 1 same", 0),
         // Significant but small, and large but not significant.
-        (&steady, &[1040, 1045, 1035], "1 inconclusive", true),
-        (&steady, &[900, 1500, 2500], "1 inconclusive", true),
-        (&steady, &[9000], "1 inconclusive", true),
-        (&steady, &[], "1 broken", false),
-        (&[], &steady, "1 fixed", true),
-        (&[], &[], "1 unmeasured", false),
+        (&steady, &[1040, 1045, 1035], "b against a: 1 inconclusive", 0),
+        (&steady, &[900, 1400, 2500], "b against a: 1 inconclusive", 0),
+        (&steady, &[900, 1500, 2500], "b against a: 1 inconclusive", 3),
+        (&[1000], &[111_000], "b against a: 1 inconclusive", 3),
+        (&steady, &[], "b against a: 1 broken", 1),
+        (&[], &steady, "✓ b against a: 1 fixed", 0),
+        (&[], &[], "b against a: 1 unmeasured", 1),
     ];
-    for (base, new, tally, is_success) in table {
-        let [base, new] = [base, new].map(|times| run_of(&[(case(8), times.into())]));
-        let (text, found) = compare(&base, &new);
-        assert!(text.ends_with(&format!("b against a: {tally}")) && found == is_success, "{text}");
+    for (base, new, last_line, status) in table {
+        let (text, found) = compare(&one_case(base), &one_case(new));
+        assert_eq!((text.lines().last().unwrap(), found), (last_line, status), "{text}");
+        assert_eq!(text.contains("To decide"), last_line.ends_with("inconclusive"), "{text}");
+    }
+}
+
+#[test]
+fn a_strict_gate_passes_nothing_undecided() {
+    let (base, strict) = (one_case(&[1000, 1005, 995]), Rules { strict: true, ..Rules::default() });
+    assert_eq!(judged(&base, &one_case(&[1040, 1045, 1035]), strict).1, 3);
+    assert_eq!(judged(&base, &base, strict).1, 0);
+}
+
+#[test]
+fn a_case_has_the_figure_of_its_table() {
+    let base = one_case(&[100, 110, 900]);
+    assert_eq!(rows(&base)[0]["mean_ns"], "110");
+    assert!(compare(&base, &one_case(&[120; 3])).0.contains(" 110 ns  120 ns "));
+}
+
+#[test]
+fn a_difference_that_the_canaries_share_is_no_verdict() {
+    let with_canaries = |time: u64, canary: f64| Run {
+        canaries: vec![Canaries([Some(1.0), Some(canary), None]); 4],
+        ..one_case(&[time; 10])
+    };
+    let base = with_canaries(1000, 1.0);
+    assert_eq!(compare(&base, &with_canaries(1400, 1.0)).1, 1);
+    let (text, status) = compare(&base, &with_canaries(1400, 1.4));
+    assert!(
+        status == 0 && text.contains("in b, a loop on one core took 1.40 times as long"),
+        "{text}"
+    );
+    assert_eq!([2000, 10_000].map(|time| compare(&base, &with_canaries(time, 2.0)).1), [3, 1]);
+}
+
+#[test]
+fn the_metric_chooses_the_figure() {
+    let with_tail = |tail_ns| {
+        let mut run = one_case(&[1000; 5]);
+        for trial in &mut run.trials {
+            let mut histogram = bench_core::histogram::Histogram::default();
+            (0..1000).for_each(|n| histogram.record(if n < 980 { 1000 } else { tail_ns }));
+            trial.measurement.as_mut().unwrap().histogram = Some(histogram.encode());
+        }
+        run
+    };
+    let status =
+        |metric| judged(&with_tail(1000), &with_tail(9000), Rules { metric, ..Rules::default() }).1;
+    assert_eq!(Vec::from_iter(Metric::ALL.iter().copied().map(status)), [0, 0, 1, 1]);
+}
+
+#[test]
+fn runs_that_differ_in_one_setting_are_matched() {
+    let with = |variables: &[&str], time| {
+        let set = |size| {
+            let env = bench_core::Sides::from_fn(|_| {
+                variables.iter().map(|&name| (name.into(), "1".into())).collect()
+            });
+            (Case { env, ..case(size) }, vec![time; 3])
+        };
+        run_of(&[set(8), set(16)])
+    };
+    let (text, status) = compare(&with(&[], 100), &with(&["A"], 900));
+    assert!(
+        status == 1 && text.contains("differ in env.A.") && text.ends_with("2 worse"),
+        "{text}"
+    );
+    assert!(compare(&with(&[], 100), &with(&["A", "B"], 100)).0.contains("no case in common"));
+}
+
+#[test]
+fn an_import_is_held_against_each_row_of_its_own_kind() {
+    let stream = |window| Case { mode: Mode::Bandwidth, window, ..case(1000) };
+    let mut import = run_of(&[(stream(0), vec![100])]);
+    let told = Imported { ns_per_operation: 100.0, ..Imported::default() };
+    import.trials[0].measurement.as_mut().unwrap().imported = Some(told);
+
+    let paced = run_of(&[(Case { rate: Some(10.0), ..stream(8) }, vec![100])]);
+    assert!(compare(&import, &paced).0.contains("no case in common"));
+    let windows = run_of(&[(stream(8), vec![100]), (stream(64), vec![110])]);
+    for (text, _) in [compare(&import, &windows), compare(&windows, &import)] {
+        assert!(
+            text.contains("window=8")
+                && text.contains("window=64")
+                && text.ends_with("2 inconclusive"),
+            "{text}"
+        );
     }
 }
 
@@ -63,7 +165,7 @@ fn many_unchanged_cases_seldom_fail() {
             || (0..3).map(|_| (1e4 * (0.2 * normal(&mut random)).exp()) as u64).collect();
         run_of(&(1..=50).map(|size| (case(size), times())).collect::<Vec<_>>())
     };
-    assert!((0..20).filter(|_| !compare(&draw(), &draw()).1).count() <= 1);
+    assert!((0..20).filter(|_| compare(&draw(), &draw()).1 == 1).count() <= 1);
 }
 
 #[test]
@@ -76,8 +178,8 @@ fn an_axis_is_compared_within_a_run() {
     let run = run_of(&[(case(64), vec![5]), with("sm,self", 100), with("tcp", 900)]);
     let summary = Summary::of(&run).unwrap();
     let along = |axis, base| {
-        let all = Comparison::along(&summary, axis, base, 0.05)?;
-        Ok::<_, String>(all.iter().map(|one| one.title() + ": " + &one.tally()).collect::<String>())
+        let all = Comparison::along(&summary, axis, base, Rules::default())?;
+        Ok::<_, String>(all.iter().map(|one| one.headline().text).collect::<String>())
     };
     let slower = "env.UCX_TLS=tcp against env.UCX_TLS=sm,self: 1 worse";
     assert_eq!(along("ucx_tls", None).unwrap(), slower);

@@ -4,6 +4,7 @@ use bench_core::host::Facts;
 use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 
 use crate::axes::{Axes, distinct, group};
+use crate::gate::Status;
 
 pub fn page(title: &str, body: Markup) -> String {
     let page = html! {
@@ -26,14 +27,23 @@ pub fn page(title: &str, body: Markup) -> String {
     page.into_string()
 }
 
+#[derive(Clone)]
 pub struct Headline {
     pub text: String,
-    pub is_good: bool,
+    pub status: Status,
+}
+
+impl Headline {
+    /// On a terminal, only a pass has a mark.
+    pub fn for_terminal(&self) -> String {
+        let mark = if self.status == Status::Passed { self.status.mark() } else { "" };
+        format!("{mark}{}", self.text)
+    }
 }
 
 impl Render for Headline {
     fn render(&self) -> Markup {
-        html! { p.verdict.bad[!self.is_good] { (if self.is_good { "✓ " } else { "✕ " }) (self.text) } }
+        html! { p.verdict.bad[self.status > Status::NothingWorse] { (self.status.mark()) (self.text) } }
     }
 }
 

@@ -1,23 +1,28 @@
 //! What a case is held against: its first nights, and how much it varies by itself.
 
-use super::canary::{CALM, Canaries};
+use bench_core::canary::Canaries;
+
 use super::history::{History, Point};
+use crate::gate::{Drift, Rules, typical_canaries};
 use crate::statistics::{jitter, median, robust_sigma};
 
 /// A baseline stops moving once it has this many nights.
 const BASELINE_NIGHTS: usize = 10;
 /// The latest nights that tell how much a case varies.
 const RECENT_NIGHTS: usize = 30;
+/// Nights that have only their fastest launch leave the baseline once it has this many others.
+const ENOUGH_TYPICAL_NIGHTS: usize = 3;
 const SIGMAS: f64 = 3.0;
-/// One night tells nothing of the spread between nights, so its margin is wider by this share,
-/// which shrinks with the square of the number of nights.
-const FIRST_NIGHT_MARGIN: f64 = 0.45;
+/// However noisy a case is, its margin is at most this share beyond the threshold. A single night
+/// tells nothing of the noise and gets all of that, and n nights get at least 1/n² of it.
+const WIDEST_ALLOWANCE: f64 = 0.25;
 
 /// The nights since a baseline was last accepted.
 pub struct Epoch<'h> {
     history: &'h History,
     start: usize,
-    pub usual: Canaries,
+    /// What the canaries cost while the machine is calm.
+    pub calm: Canaries,
 }
 
 #[derive(Clone, Copy)]
@@ -25,12 +30,19 @@ pub struct Baseline {
     pub cost: f64,
     /// Up to this many times the cost, a night is ordinary.
     pub margin: f64,
+    /// How many nights it has, and the first of them.
+    pub nights: usize,
+    pub first_night: usize,
 }
 
 impl<'h> Epoch<'h> {
     pub fn starting(history: &'h History, start: usize) -> Self {
         let first = history.nights[start..].iter().take(BASELINE_NIGHTS);
-        Self { history, start, usual: Canaries::usual(first.map(|night| night.canaries)) }
+        Self {
+            history,
+            start,
+            calm: typical_canaries(first.map(|night| &night.calm_canaries), 0.25),
+        }
     }
 
     pub fn current(history: &'h History) -> Self {
@@ -38,28 +50,44 @@ impl<'h> Epoch<'h> {
     }
 
     pub fn is_calm(&self, night: usize) -> bool {
-        self.history.nights[night].canaries.disturbance(self.usual).0 <= CALM
+        !Drift::between(self.calm, self.history.nights[night].canaries).is_busier()
     }
 
-    /// The nights on which a case was measured.
-    pub fn points(&self, case: &str) -> &'h [Point] {
-        let all = self.history.series.get(case).map_or(&[][..], |series| &series.points);
-        &all[all.partition_point(|point| point.night < self.start)..]
+    /// Whether a case has been measured on any of its nights.
+    pub fn follows(&self, case: &str) -> bool {
+        let Some(series) = self.history.series.get(case) else { return false };
+        series.points.last().is_some_and(|point| point.night >= self.start)
+            || series.paths.last().is_some_and(|(night, _)| *night >= self.start)
     }
 
-    pub fn baseline(&self, case: &str, threshold: f64) -> Option<Baseline> {
-        let trusted = self.points(case).iter().filter(|point| point.is_trusted());
+    /// `typical_per_fastest` turns the cost of a night's fastest launch into that of its typical one.
+    pub fn baseline(
+        &self,
+        case: &str,
+        rules: &Rules,
+        typical_per_fastest: f64,
+    ) -> Option<Baseline> {
+        let all = &self.history.series.get(case)?.points;
+        let all = &all[all.partition_point(|point| point.night < self.start)..];
+        let is_fastest = |point: &Point| self.history.nights[point.night].has_fastest_launches;
+        let trusted = all.iter().filter(|point| point.is_trusted);
+        let typical = trusted.clone().filter(|point| !is_fastest(point));
+        let has_typical = typical.take(ENOUGH_TYPICAL_NIGHTS).count() == ENOUGH_TYPICAL_NIGHTS;
+        let trusted = trusted.filter(|point| !has_typical || !is_fastest(point));
         let has_calm = trusted.clone().any(|point| self.is_calm(point.night));
-        let logs = trusted.filter(|point| !has_calm || self.is_calm(point.night));
-        let logs = logs.map(|point| point.cost.ln());
+        let points = trusted.filter(|point| !has_calm || self.is_calm(point.night));
+
+        let first_night = points.clone().next()?.night;
+        let scale = |point: &Point| if is_fastest(point) { typical_per_fastest } else { 1.0 };
+        let logs = points.map(|point| (point.cost * scale(point)).ln());
         let first: Vec<f64> = logs.clone().take(BASELINE_NIGHTS).collect();
         let recent: Vec<f64> = logs.rev().take(RECENT_NIGHTS).collect();
-        if first.is_empty() {
-            return None;
-        }
         // The spread around the recent nights' own median would grow with a drift, and hide it.
         let sigma = robust_sigma(&first).max(jitter(&recent));
-        let least = 1.0 + threshold + FIRST_NIGHT_MARGIN / first.len().pow(2) as f64;
-        Some(Baseline { cost: median(first).exp(), margin: least.max((SIGMAS * sigma).exp()) })
+        let nights = first.len();
+        let [least, most] =
+            [nights.pow(2), 1].map(|n| rules.factor() * (1.0 + WIDEST_ALLOWANCE / n as f64));
+        let margin = (SIGMAS * sigma).exp().clamp(least, most);
+        Some(Baseline { cost: median(first).exp(), margin, nights, first_night })
     }
 }

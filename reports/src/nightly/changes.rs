@@ -1,8 +1,8 @@
 //! The nights on which a case moved to a new level and stayed there.
 
 use super::history::Point;
+use crate::gate::Verdict;
 use crate::statistics::{jitter, median};
-use crate::verdict::Verdict;
 
 /// A new level must hold for this many nights, unless fresh launches confirmed it.
 const LASTING_NIGHTS: usize = 5;
@@ -57,6 +57,7 @@ mod tests {
             night,
             cost: level(night) * (0.02 * normal(&mut random)).exp(),
             verdict: if night >= worse_from { Verdict::Worse } else { Verdict::Same },
+            is_trusted: night < worse_from,
         };
         find(&(0..100).map(point).collect::<Vec<_>>()).iter().map(|change| change.night).collect()
     }

@@ -1,79 +1,24 @@
-//! What is kept of each night, and all the nights together.
+//! All the nights together, by case.
 
 use std::collections::HashMap;
 
-use bench_core::host::Facts;
-use bench_core::units::parse_size;
-use serde::{Deserialize, Serialize};
+use bench_core::canary::Canaries;
 
-use super::Canaries;
-use crate::cost::Unit;
+use super::night::{FORMAT_OF_FASTEST_LAUNCHES, Night};
+use crate::cost::{Metric, Unit};
 use crate::environment;
-use crate::text::tally;
-use crate::verdict::Verdict;
+use crate::gate::{Status, Verdict};
 
-pub const FORMAT: u32 = 1;
-
-/// night.json. Stored nights must open in every later release: add fields with defaults.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Night {
-    pub(super) format: u32,
-    pub(super) name: String,
-    pub(super) started: String,
-    /// A new baseline starts with it.
-    pub(super) accepted: bool,
-    pub(super) environment: Facts,
-    /// The slower of the readings before and after the run.
-    pub(super) canaries: Canaries,
-    pub(super) cases: Vec<Entry>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
-    pub case: String,
-    pub verdict: Verdict,
-    pub unit: Unit,
-    /// Of the fastest launch.
-    pub cost: Option<f64>,
-    /// The cost that it was held against.
-    pub baseline: Option<f64>,
-    pub path: String,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub note: String,
-}
-
-impl Entry {
-    /// A stored night may have the time of a `register` for each byte, though that moves no bytes.
-    fn migrate_registration(&mut self) {
-        let mut words = self.case.split(' ');
-        if self.unit == Unit::NsPerByte
-            && words.nth(1) == Some("register")
-            && let Some(Ok(size)) = words.nth(2).map(parse_size)
-        {
-            self.unit = Unit::Ns;
-            self.cost.iter_mut().chain(&mut self.baseline).for_each(|cost| *cost *= size as f64);
-        }
-    }
-}
-
-impl Night {
-    /// No case fails the gate, and something was measured.
-    pub fn is_success(&self) -> bool {
-        self.cases.iter().any(|entry| entry.cost.is_some())
-            && !self.cases.iter().any(|entry| entry.verdict.is_failure())
-    }
-
-    pub(super) fn tally(&self) -> String {
-        tally(self.cases.iter().map(|entry| entry.verdict))
-    }
-}
-
-/// The nights by case. Only the latest is kept whole, so that years of them take little memory.
+/// Only the latest night is kept whole, so that years of them take little memory.
 #[derive(Default)]
 pub struct History {
+    /// The one whose costs the series have.
+    metric: Metric,
     pub(super) nights: Vec<Heading>,
     pub(super) series: HashMap<String, Series>,
     pub(super) latest: Option<Night>,
+    /// The numbers of the nights that were begun and have no verdict.
+    pub(super) unfinished: Vec<u32>,
 }
 
 pub struct Heading {
@@ -81,49 +26,85 @@ pub struct Heading {
     pub number: u32,
     pub started: String,
     pub accepted: bool,
+    pub has_fastest_launches: bool,
     pub canaries: Canaries,
+    pub calm_canaries: Canaries,
     /// In the environment, since the night before.
     pub changes: Vec<String>,
     pub tally: String,
-    pub is_success: bool,
+    pub status: Status,
 }
 
+/// A case over the nights, each of which is given by its place among the history's nights.
 #[derive(Default)]
 pub struct Series {
+    pub unit: Option<Unit>,
     /// The nights on which it was measured.
     pub points: Vec<Point>,
-    /// On the last of them that passed.
-    pub path: String,
+    /// The nights that it failed without a figure.
+    pub outages: Vec<(usize, Verdict)>,
+    /// Its first path and each change of it, with the night.
+    pub paths: Vec<(usize, String)>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Point {
-    /// Its place among the history's nights.
     pub night: usize,
     pub cost: f64,
     pub verdict: Verdict,
+    /// A night under suspicion must not become the norm.
+    pub is_trusted: bool,
 }
 
-impl Point {
-    /// A night under suspicion must not become the norm.
-    pub fn is_trusted(&self) -> bool {
-        !self.verdict.is_failure() && self.verdict != Verdict::Inconclusive
+impl Series {
+    pub fn path_on(&self, night: usize) -> Option<&str> {
+        self.paths.iter().rfind(|(since, _)| *since <= night).map(|(_, path)| path.as_str())
     }
 }
 
 impl History {
+    pub fn new(metric: Metric) -> Self {
+        Self { metric, ..Self::default() }
+    }
+
+    /// Notes a night that has no verdict yet, and may never get one.
+    pub fn begin(&mut self, number: u32) {
+        self.unfinished.push(number);
+    }
+
+    /// The number of the latest night, if that has no verdict.
+    pub(super) fn open_night(&self) -> Option<u32> {
+        let finished = self.nights.last().map(|night| night.number);
+        self.unfinished.last().copied().filter(|&number| Some(number) > finished)
+    }
+
     pub fn add(&mut self, number: u32, mut night: Night) {
-        night.cases.iter_mut().for_each(Entry::migrate_registration);
+        night.migrate();
+        self.unfinished.retain(|&other| other != number);
+        let place = self.nights.len();
         for entry in &night.cases {
-            let Some(cost) = entry.cost.filter(|cost| *cost > 0.0) else { continue };
-            let point = Point { night: self.nights.len(), cost, verdict: entry.verdict };
             let series = match self.series.get_mut(&entry.case) {
                 Some(series) => series,
                 None => self.series.entry(entry.case.clone()).or_default(),
             };
-            series.points.push(point);
-            if point.is_trusted() {
-                series.path.clone_from(&entry.path);
+            let cost = match night.metric == self.metric {
+                true => entry.cost.map(|cost| (entry.unit, cost)),
+                false => entry.other_costs.get(&self.metric).copied(),
+            };
+            if let Some((unit, cost)) = cost.filter(|(_, cost)| *cost > 0.0) {
+                let is_trusted = !entry.verdict.is_failure() && !entry.is_beyond_margin;
+                series.unit = Some(unit);
+                series.points.push(Point {
+                    night: place,
+                    cost,
+                    verdict: entry.verdict,
+                    is_trusted,
+                });
+            }
+            if entry.cost.is_none() && entry.verdict.is_failure() {
+                series.outages.push((place, entry.verdict));
+            } else if entry.cost.is_some() && series.path_on(place) != Some(&entry.path) {
+                series.paths.push((place, entry.path.clone()));
             }
         }
         let before = self.latest.as_ref().map_or(&night.environment, |last| &last.environment);
@@ -131,10 +112,12 @@ impl History {
             number,
             started: night.started.clone(),
             accepted: night.accepted,
+            has_fastest_launches: night.format == FORMAT_OF_FASTEST_LAUNCHES,
             canaries: night.canaries,
+            calm_canaries: night.calm_canaries.unwrap_or(night.canaries),
             changes: environment::changes(before, &night.environment),
             tally: night.tally(),
-            is_success: night.is_success(),
+            status: night.status(),
         });
         self.latest = Some(night);
     }

@@ -1,81 +1,51 @@
-//! From a night's run to a verdict on each case.
+//! From a night's run to a verdict on each case: first by its history, then by the baseline stack.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 use bench_core::Result;
+use bench_core::canary::Canaries;
 use bench_core::case::Case;
 
 use super::baseline::{Baseline, Epoch};
-use super::confirm::{Ruling, Suspect, Test};
-use super::history::{Entry, FORMAT, History, Night};
-use super::{Bench, Canaries};
+use super::confirm::{self, Ruling, Suspect};
+use super::history::{History, Series};
+use super::night::{Entry, FORMAT, Night};
+use super::sighting::Sighting;
 use crate::cost::{Unit, format_ratio};
-use crate::statistics::extent;
-use crate::summary::{Row, Summary};
-use crate::verdict::Verdict;
+use crate::gate::{
+    Bench, Contest, Drift, Ratio, Rules, Verdict, launch_in_pairs, typical_canaries,
+};
+use crate::statistics::median;
+use crate::summary::Summary;
 use crate::{environment, expect, findings};
 
-pub struct Rules<'r> {
-    /// The least slowdown that matters, as a share.
-    pub threshold: f64,
+pub struct Job {
+    pub rules: Rules,
     /// Start a new baseline with this night.
     pub accept: bool,
-    /// A case as it runs on the baseline stack, if it can.
-    pub twin: &'r dyn Fn(&Case) -> Option<Case>,
-    /// For the order of paired launches.
-    pub seed: u64,
+    /// By a case's id: the case on the baseline stack, and on the stack under test.
+    pub stack_pairs: HashMap<String, [Case; 2]>,
+    /// The time for those pairs.
+    pub budget: Duration,
+    /// How long to wait in all for a busy machine.
+    pub patience: Duration,
 }
 
-impl Rules<'_> {
-    /// The ratio at twice the threshold.
-    fn well_beyond(&self) -> f64 {
-        1.0 + 2.0 * self.threshold
-    }
-}
-
-/// What the run says of a case.
-pub(super) struct Sighting<'c> {
-    pub case: &'c Case,
-    /// The verdict is `Failed`, `Unmeasured` or `New`.
-    pub entry: Entry,
-    pub slowest: f64,
-}
-
-impl<'c> Sighting<'c> {
-    fn of(row: &Row<'c>) -> Self {
-        let (fastest, slowest) = extent(row.costs());
-        let mut notes = Vec::from_iter(row.figures.is_none().then(|| row.outcome_and_reason()));
-        notes.extend(row.missed.iter().cloned());
-        let verdict = match &row.figures {
-            _ if row.is_failure() => Verdict::Failed,
-            None => Verdict::Unmeasured,
-            Some(_) => Verdict::New,
-        };
-        let entry = Entry {
-            case: row.id.clone(),
-            verdict,
-            unit: Unit::of(row.case),
-            cost: row.figures.as_ref().map(|_| fastest),
-            baseline: None,
-            path: row.figures.as_ref().map(|figures| figures.path.clone()).unwrap_or_default(),
-            note: notes.join("; "),
-        };
-        Self { case: row.case, entry, slowest }
-    }
-}
-
-/// `canaries` were read before and after the run.
 pub fn judge(
     history: &History,
     summary: &Summary,
-    canaries: [Canaries; 2],
-    rules: &Rules,
+    job: &Job,
     bench: &mut impl Bench,
 ) -> Result<Night> {
-    let sightings = summary.rows.iter().map(Sighting::of).collect();
-    let mut cases = verdicts(history, sightings, canaries[1], rules, bench)?;
+    let sightings = summary.rows.iter().map(|row| Sighting::of(row, job.rules.metric)).collect();
+    let [calm, canaries] =
+        [0.25, 0.5].map(|share| typical_canaries(summary.run.canaries.iter(), share));
+    let mut cases = verdicts(history, sightings, canaries, job, bench)?;
     for (entry, row) in cases.iter_mut().zip(&summary.rows) {
         if entry.verdict.is_failure() {
             entry.note += &findings::marks(row);
-            row.culprits.iter().for_each(|slow| entry.note += &format!("; {slow}"));
+            row.culprits.iter().for_each(|slow| entry.add_note(slow));
         }
     }
     let header = &summary.run.header;
@@ -83,117 +53,203 @@ pub fn judge(
         format: FORMAT,
         name: header.name.clone(),
         started: header.started.clone(),
-        accepted: rules.accept,
+        accepted: job.accept,
+        metric: job.rules.metric,
         environment: environment::of(summary, &summary.rows),
-        canaries: canaries[0].worst(canaries[1]),
+        canaries,
+        calm_canaries: Some(calm),
         cases,
+        notes: header.notes.clone(),
     })
 }
 
+/// An entry for each sighting, and after those one for each case that has vanished.
 pub(super) fn verdicts(
     history: &History,
     mut sightings: Vec<Sighting>,
     canaries: Canaries,
-    rules: &Rules,
+    job: &Job,
     bench: &mut impl Bench,
 ) -> Result<Vec<Entry>> {
-    let epoch = match rules.accept {
+    let epoch = match job.accept {
         true => Epoch::starting(history, history.nights.len()),
         false => Epoch::current(history),
     };
+    let drift = Drift::between(epoch.calm, canaries);
+    let baseline =
+        |one: &Sighting| epoch.baseline(&one.entry.case, &job.rules, one.typical_per_fastest);
+    let baselines: Vec<Option<Baseline>> = sightings.iter().map(baseline).collect();
     let (mut suspects, mut accused) = (Vec::new(), Vec::new());
-    for Sighting { case, entry, slowest } in &mut sightings {
-        let baseline = epoch.baseline(&entry.case, rules.threshold);
+    for (Sighting { case, entry, costs, .. }, &baseline) in sightings.iter_mut().zip(&baselines) {
         entry.baseline = baseline.map(|baseline| baseline.cost);
-        let Some(cost) = entry.cost else {
+        if entry.cost.is_none() {
             let is_excused =
                 entry.verdict != Verdict::Failed && expect::names_outcome(&case.expect);
-            if !epoch.points(&entry.case).is_empty() && !is_excused {
+            if epoch.follows(&entry.case) && !is_excused {
                 entry.verdict = Verdict::Broken;
             }
             continue;
-        };
-        if entry.verdict == Verdict::Failed || rules.accept {
-            continue;
         }
-        let twin = (rules.twin)(case);
-        // Paired launches can decide what the history is too noisy for, so they get more to decide.
-        let widest = if twin.is_some() { rules.well_beyond() } else { f64::INFINITY };
-        match baseline {
-            Some(Baseline { cost: usual, margin }) if cost <= usual * margin.min(widest) => {
-                let is_better = *slowest * margin < usual;
-                entry.verdict = if is_better { Verdict::Better } else { Verdict::Same };
-                entry.note = blind_spot(cost, baseline, rules).unwrap_or_default();
-            }
-            None if twin.is_none() => {}
-            _ => {
-                suspects.push(Suspect::new(case, cost, baseline, twin));
+        if let Some(baseline) = baseline.filter(|_| entry.verdict != Verdict::Failed) {
+            screen(entry, costs, baseline, drift, &job.rules);
+            if entry.is_beyond_margin {
+                suspects.push(Suspect::new(case, costs, baseline));
                 accused.push((entry, baseline));
             }
         }
     }
-
-    let (factor, random) = (1.0 + rules.threshold, fastrand::Rng::with_seed(rules.seed));
-    let mut test = Test { bench, factor, usual: epoch.usual, canaries, random };
-    test.settle(&mut suspects)?;
-    let disturbance = test.canaries.disturbance(epoch.usual);
+    let drift = confirm::retest(bench, &mut suspects, epoch.calm, job.patience)?;
     for ((entry, baseline), suspect) in accused.into_iter().zip(suspects) {
-        (entry.verdict, entry.note) = sentence(&suspect, baseline, disturbance);
-        if entry.verdict == Verdict::Same && suspect.twin.is_none() {
-            let note = blind_spot(suspect.cost, baseline, rules);
-            entry.note = note.unwrap_or(std::mem::take(&mut entry.note));
-        }
-        (entry.cost, entry.baseline) = (Some(suspect.cost), suspect.twin_cost.or(entry.baseline));
-        if let Some(why) = suspect.twin_failure {
-            entry.note += &format!("; the baseline stack did not run ({why})");
-        }
-        let before = history.series.get(&entry.case).map_or("", |series| &series.path);
-        if !before.is_empty() && before != entry.path {
-            entry.note += &format!("; path: {}; was {before}", entry.path);
-        }
+        rule_on_suspect(entry, suspect, baseline, drift, &job.rules);
     }
-    Ok(sightings.into_iter().map(|sighting| sighting.entry).collect())
+
+    let mut entries: Vec<Entry> = sightings.into_iter().map(|sighting| sighting.entry).collect();
+    if !job.accept {
+        hold_against_stack(&mut entries, job, bench)?;
+    }
+    for (entry, baseline) in entries.iter_mut().zip(baselines) {
+        note_path(entry, history, baseline);
+        entry.blocks = entry.verdict == Verdict::Inconclusive && (entry.blocks || job.rules.strict);
+    }
+    entries.extend(vanished(history, &epoch, &entries));
+    Ok(entries)
 }
 
-/// For a case that passes well beyond the threshold, so that nobody takes it for unchanged.
-fn blind_spot(cost: f64, baseline: Option<Baseline>, rules: &Rules) -> Option<String> {
-    let baseline = baseline.filter(|baseline| cost > baseline.cost * rules.well_beyond())?;
-    let margin = 100.0 * (baseline.margin - 1.0);
-    Some(format!(
-        "slower, but its history is too short or too noisy to show less than {margin:.0}%; a \
-         baseline stack can"
-    ))
+/// Says if the path is not the baseline's, or not that of the night before.
+fn note_path(entry: &mut Entry, history: &History, baseline: Option<Baseline>) {
+    let Some(series) = history.series.get(&entry.case).filter(|_| entry.cost.is_some()) else {
+        return;
+    };
+    let nights = baseline.map(|baseline| baseline.first_night).into_iter().chain([usize::MAX]);
+    let earlier = nights.filter_map(|night| series.path_on(night)).find(|path| *path != entry.path);
+    if let Some(earlier) = earlier {
+        entry.add_note(format!("path: {}; was {earlier}", entry.path));
+    }
 }
 
-fn sentence(
-    suspect: &Suspect,
-    baseline: Option<Baseline>,
-    (disturbance, canary): (f64, &str),
-) -> (Verdict, String) {
-    let is_paired = suspect.twin.is_some();
-    let against = if is_paired { "the baseline stack" } else { "the baseline's margin" };
-    let (slower, counted) = (suspect.tally.slower, suspect.tally.counted);
-    let evidence = format!("slower than {against} in {slower} of {counted} fresh launches");
-    let is_slow = baseline.is_some_and(|baseline| suspect.cost > baseline.cost * baseline.margin);
-    match &suspect.ruling {
-        Some(Ruling::Failed(why)) => (Verdict::Failed, format!("a fresh launch: {why}")),
-        Some(Ruling::Confirmed) => (Verdict::Worse, evidence),
-        Some(Ruling::Cleared) if is_slow => {
-            let note = "the baseline stack is as slow tonight, so the cause is outside it";
-            (Verdict::Inconclusive, note.into())
+/// The verdict that the run's own launches give.
+fn screen(entry: &mut Entry, costs: &[f64], baseline: Baseline, drift: Drift, rules: &Rules) {
+    let ratio = median(costs.into()) / baseline.cost;
+    let is_faster = |cost: &f64| cost * drift.faster * baseline.margin < baseline.cost;
+    entry.is_beyond_margin = ratio > baseline.margin;
+    entry.verdict = if costs.iter().all(is_faster) { Verdict::Better } else { Verdict::Same };
+    if !entry.is_beyond_margin {
+        rule_within_margin(entry, ratio, baseline, rules);
+    }
+}
+
+fn rule_within_margin(entry: &mut Entry, ratio: f64, baseline: Baseline, rules: &Rules) {
+    if ratio > rules.factor() {
+        entry.verdict = Verdict::Inconclusive;
+        let margin = 100.0 * (baseline.margin - 1.0);
+        entry.add_note(format!(
+            "its history is too short or too noisy to show less than {margin:.0}%"
+        ));
+    }
+}
+
+fn rule_on_suspect(
+    entry: &mut Entry,
+    suspect: Suspect,
+    baseline: Baseline,
+    drift: Drift,
+    rules: &Rules,
+) {
+    let Suspect { fresh, ruling, .. } = suspect;
+    let launches = fresh.len();
+    let ratio = (launches > 0).then(|| median(fresh) / baseline.cost);
+    if let Some(ratio) = ratio {
+        let launches = crate::text::count(launches, "more time");
+        entry.add_note(format!(
+            "launched {launches}, it had a time ratio of {}",
+            format_ratio(ratio)
+        ));
+    }
+    match ruling {
+        Some(Ruling::Confirmed) => entry.verdict = Verdict::Worse,
+        Some(Ruling::Cleared) => rule_within_margin(entry, ratio.unwrap_or(1.0), baseline, rules),
+        Some(Ruling::Failed(why)) => {
+            entry.verdict = Verdict::Failed;
+            entry.add_note(format!("a further launch: {why}"));
         }
-        Some(Ruling::Cleared) if baseline.is_none() && !is_paired => {
-            (Verdict::New, "there is no earlier night".into())
-        }
-        Some(Ruling::Cleared) => (Verdict::Same, format!("cleared: {evidence}")),
-        None if is_paired => (Verdict::Inconclusive, evidence),
         None => {
-            let times = format_ratio(disturbance);
-            let note = format!(
-                "the machine is slower too: only {counted} fresh launches stood out from the \
-                 canaries, and {canary} canary last took {times} times its usual time"
-            );
-            (Verdict::Inconclusive, note)
+            let ratios = ratio.into_iter().chain(entry.cost.map(|cost| cost / baseline.cost));
+            entry.blocks = ratios.into_iter().any(|ratio| rules.is_suspicious(ratio));
+            entry.verdict = Verdict::Inconclusive;
+            if let Some(how) = drift.describe().filter(|_| drift.is_busier()) {
+                entry.add_note(format!("the machine is slower too: {how}"));
+            }
         }
     }
+}
+
+/// The stack can fail a case that its history passes, and can settle a small doubt. It cannot excuse
+/// a case, because what slows both stacks is a slowdown too.
+fn hold_against_stack(entries: &mut [Entry], job: &Job, bench: &mut impl Bench) -> Result<()> {
+    let measured = entries.iter_mut().filter(|e| e.cost.is_some() && e.verdict != Verdict::Failed);
+    let paired =
+        measured.filter_map(|e| Some((Contest::new(job.stack_pairs.get(&e.case)?.each_ref()), e)));
+    let (mut contests, entries): (Vec<_>, Vec<_>) = paired.unzip();
+    launch_in_pairs(bench, &mut contests, &job.rules, job.budget, drop)?;
+    let cases = contests.len();
+    for (entry, contest) in entries.into_iter().zip(contests) {
+        match (contest.failure, Ratio::paired(&contest.costs)) {
+            (Some([_, Err(why)]), _) => {
+                entry.verdict = Verdict::Failed;
+                entry.add_note(format!("a further launch: {why}"));
+            }
+            (Some([Err(why), _]), _) => {
+                entry.verdict = entry.verdict.min(Verdict::Inconclusive);
+                entry.add_note(format!("the baseline stack did not run ({why})"));
+            }
+            (_, Some(ratio)) => {
+                rule_by_stack(entry, &ratio, contest.costs.len(), cases, &job.rules)
+            }
+            (_, None) => {}
+        }
+    }
+    Ok(())
+}
+
+fn rule_by_stack(entry: &mut Entry, ratio: &Ratio, pairs: usize, cases: usize, rules: &Rules) {
+    entry.stack_ratio = Some(ratio.value());
+    let is_not_worse = ratio.interval().is_some_and(|(_, high)| high <= rules.factor());
+    let by_stack = match ratio.verdict(rules.factor(), cases) {
+        Verdict::Inconclusive if is_not_worse => Verdict::Same,
+        verdict => verdict,
+    };
+    let is_in_doubt = entry.verdict == Verdict::Inconclusive && entry.is_beyond_margin;
+    match (entry.verdict, by_stack) {
+        (_, Verdict::Worse) => {
+            entry.verdict = Verdict::Worse;
+            entry.add_note(format!("slower than the baseline stack in {pairs} pairs of launches"));
+        }
+        (Verdict::Worse, _) if ratio.value() <= rules.factor() => {
+            entry.add_note("the baseline stack is as slow tonight, so the cause is outside it");
+        }
+        (Verdict::Worse, _) => {}
+        (_, Verdict::Inconclusive) => {
+            entry.verdict = Verdict::Inconclusive;
+            entry.blocks |= rules.is_suspicious(ratio.value());
+            entry.add_note(format!("{pairs} pairs with the baseline stack did not decide it"));
+        }
+        _ if is_in_doubt => {}
+        (Verdict::Inconclusive, _) => (entry.verdict, entry.note) = (by_stack, String::new()),
+        (Verdict::Better, _) => {}
+        _ => entry.verdict = by_stack,
+    }
+}
+
+/// The cases that the history follows and tonight's plan lacks.
+fn vanished(history: &History, epoch: &Epoch, entries: &[Entry]) -> Vec<Entry> {
+    let planned: HashSet<&String> = entries.iter().map(|entry| &entry.case).collect();
+    let missing =
+        history.series.iter().filter(|(case, _)| !planned.contains(case) && epoch.follows(case));
+    let mut missing: Vec<_> = missing.collect();
+    missing.sort_unstable_by_key(|(case, _)| *case);
+    let entry = |(case, series): (&String, &Series)| Entry {
+        note: "it is not in tonight's plan; if that is meant, run once with --accept".into(),
+        ..Entry::new(case.clone(), Verdict::Vanished, series.unit.unwrap_or(Unit::Ns))
+    };
+    missing.into_iter().map(entry).collect()
 }

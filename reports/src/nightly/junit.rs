@@ -2,45 +2,72 @@
 
 use maud::{PreEscaped, html};
 
-use super::history::{Entry, Night};
+use super::night::{Entry, Night};
+use crate::gate::{Status, Verdict};
+use crate::html::frame::Headline;
 use crate::text::plain;
-use crate::verdict::Verdict;
 
-fn is_skipped(entry: &Entry) -> bool {
-    matches!(entry.verdict, Verdict::Inconclusive | Verdict::Unmeasured)
+#[derive(PartialEq)]
+enum Result {
+    Passed,
+    Skipped,
+    /// With the failure's type.
+    Failed(String),
+}
+
+struct Test {
+    name: String,
+    result: Result,
+    message: String,
+}
+
+fn test(entry: &Entry) -> Test {
+    let result = match entry.verdict {
+        verdict if verdict.is_failure() || entry.blocks => Result::Failed(verdict.to_string()),
+        Verdict::Inconclusive | Verdict::Unmeasured => Result::Skipped,
+        _ => Result::Passed,
+    };
+    Test { name: entry.case.clone(), result, message: entry.describe() }
+}
+
+fn failure(name: &str, message: &str) -> Test {
+    Test { name: name.into(), result: Result::Failed("failed".into()), message: message.into() }
 }
 
 pub fn xml(night: &Night) -> String {
-    let failures = night.cases.iter().filter(|entry| entry.verdict.is_failure()).count();
+    let mut tests: Vec<Test> = night.cases.iter().map(test).collect();
     // A night in which nothing was measured fails, though no one case does.
-    let is_void = failures == 0 && !night.is_success();
-    let (tests, failures) =
-        (night.cases.len() + usize::from(is_void), failures + usize::from(is_void));
-    let skipped = night.cases.iter().filter(|entry| is_skipped(entry)).count();
-    let name = plain(&night.name);
+    if night.status() == Status::Failed && tests.iter().all(|test| test.result == Result::Skipped) {
+        tests.push(failure("something is measured", "no case could be measured"));
+    }
+    suite(&night.name, Some(night.started.trim_end_matches('Z')), &tests, &night.notes)
+}
+
+pub fn unfinished(headline: &Headline) -> String {
+    suite("putget", None, &[failure("the night finishes", &headline.text)], &[])
+}
+
+fn suite(name: &str, timestamp: Option<&str>, tests: &[Test], notes: &[String]) -> String {
+    let failures = tests.iter().filter(|test| matches!(test.result, Result::Failed(_))).count();
+    let skipped = tests.iter().filter(|test| test.result == Result::Skipped).count();
+    let name = plain(name);
     let file = html! {
         (PreEscaped("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"))
-        testsuites name="putget" tests=(tests) failures=(failures) {
-            testsuite name=(name) tests=(tests) failures=(failures) errors="0" skipped=(skipped)
-                timestamp=(plain(night.started.trim_end_matches('Z'))) {
-                @for entry in &night.cases {
-                    @let message = plain(&entry.describe());
+        testsuites name="putget" tests=(tests.len()) failures=(failures) {
+            testsuite name=(name) tests=(tests.len()) failures=(failures) errors="0" skipped=(skipped)
+                timestamp=[timestamp.map(plain)] {
+                @for test in tests {
+                    @let message = plain(&test.message);
                     "\n"
-                    testcase classname=(name) name=(plain(&entry.case)) {
-                        @if entry.verdict.is_failure() {
-                            failure type=(entry.verdict) message=(message) { (message) }
-                        } @else if is_skipped(entry) {
-                            skipped message=(message) {}
-                        } @else {
-                            system-out { (message) }
+                    testcase classname=(name) name=(plain(&test.name)) {
+                        @match &test.result {
+                            Result::Failed(kind) => { failure type=(kind) message=(message) { (message) } }
+                            Result::Skipped => { skipped message=(message) {} }
+                            Result::Passed => { system-out { (message) } }
                         }
                     }
                 }
-                @if is_void {
-                    testcase classname=(name) name="something is measured" {
-                        failure message="no case could be measured" {}
-                    }
-                }
+                @if !notes.is_empty() { system-out { (plain(&notes.join(" "))) } }
             }
         }
         "\n"

@@ -1,46 +1,44 @@
-//! A regression job: screen a run against its history, confirm suspects on fresh launches, and
-//! show the trend.
-//!
-//! Other programs on a machine only ever slow a launch down, so a night's figure for a case is its
-//! fastest launch. Nothing here starts a process: a [`Bench`] does, so that tests can simulate one.
+//! A regression job: hold a run against its history and a baseline stack, and show the trend.
 
 mod baseline;
-mod canary;
 mod changes;
 mod confirm;
+mod events;
 mod history;
 mod judge;
 mod junit;
+mod night;
+mod sighting;
 mod store;
 mod summary;
 mod trend;
 
-use bench_core::Result;
-use bench_core::case::Case;
-use bench_core::record::Trial;
-
-pub use canary::Canaries;
-pub use history::{History, Night};
-pub use judge::{Rules, judge};
+pub use history::History;
+pub use judge::{Job, judge};
+pub use night::Night;
 pub use store::Store;
 
-/// What measures for a night.
-pub trait Bench {
-    /// One trial of each case, in workers that have served no earlier launch.
-    fn launch(&mut self, cases: &[&Case]) -> Result<Vec<Trial>>;
-
-    /// Waits a moment for a busy machine to calm down, or says that it has waited long enough.
-    fn wait(&mut self) -> bool;
-}
+use crate::Report;
 
 /// The files that [`History::reports`] fills.
 pub const REPORTS: [&str; 3] = ["trend.html", "junit.xml", "summary.md"];
 
 impl History {
-    /// On the latest night, if there is one.
+    /// On the latest night, if one has begun.
     pub fn reports(&self) -> Option<[String; 3]> {
-        let night = self.latest.as_ref()?;
-        Some([trend::page(self, night), junit::xml(night), summary::markdown(self, night)])
+        let headline = self.headline()?;
+        let (xml, markdown) = match self.latest.as_ref().filter(|_| self.open_night().is_none()) {
+            Some(night) => (junit::xml(night), summary::markdown(self, night, &headline)),
+            None => (junit::unfinished(&headline), summary::unfinished(&headline)),
+        };
+        Some([trend::page(self, &headline), xml, markdown])
+    }
+}
+
+impl Report<'_> {
+    /// Heads the page of a night's run with that night's verdict.
+    pub fn of_night(self, number: u32, night: &Night) -> Self {
+        Self { night: Some(night.headline(number)), ..self }
     }
 }
 

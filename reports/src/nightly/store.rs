@@ -11,7 +11,9 @@ use bench_core::{Context, Error, Result};
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 
-use super::history::{FORMAT, History, Night};
+use super::history::History;
+use super::night::{FORMAT, Night};
+use crate::cost::Metric;
 use crate::files::replace;
 
 const NIGHTS: &str = "nights";
@@ -75,37 +77,73 @@ impl Store {
         replace(&self.folder.join(night_folder(number)).join(NIGHT_FILE), &text)
     }
 
-    /// Needs no lock. A damaged night is left out, and `warn` is told.
-    pub fn read(folder: &Path, mut warn: impl FnMut(String)) -> Result<History> {
-        #[derive(serde::Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-
-        let mut history = History::default();
-        for number in numbers(folder)? {
-            let path = folder.join(night_folder(number)).join(NIGHT_FILE);
-            if matches!(path.try_exists(), Ok(false)) {
-                continue;
-            }
-            let bytes = bench_core::text::stored(&path)?;
-            let text = bench_core::text::decode(&bytes).unwrap_or_default();
-            let damage = match serde_json::from_str::<Night>(&text) {
-                Ok(night) if night.format <= FORMAT => {
-                    history.add(number, night);
-                    continue;
+    /// Needs no lock. A damaged night is left out, and `warn` is told. Without a `metric`, the
+    /// history follows that of its latest night.
+    pub fn read(
+        folder: &Path,
+        metric: Option<Metric>,
+        mut warn: impl FnMut(String),
+    ) -> Result<History> {
+        let numbers = numbers(folder)?;
+        let night = |number: u32| read_night(&folder.join(night_folder(number)));
+        let latest = || {
+            numbers.iter().rev().find_map(|&number| match night(number) {
+                Ok(Stored::Whole(night)) => Some(night.metric),
+                _ => None,
+            })
+        };
+        let mut history = History::new(metric.or_else(latest).unwrap_or_default());
+        for &number in &numbers {
+            match night(number)? {
+                Stored::Whole(night) => history.add(number, *night),
+                Stored::Missing => history.begin(number),
+                Stored::Damaged(warning) => {
+                    history.begin(number);
+                    warn(warning);
                 }
-                result => result.err().map(|error| error.to_string()).unwrap_or_default(),
-            };
-            let path = path.display();
-            if let Ok(Versioned { format }) = serde_json::from_str(&text)
-                && format > FORMAT
-            {
-                let message = format!("{path} has format {format}, which needs a newer putget");
-                return Err(Error::failed(message));
             }
-            warn(format!("{path} is damaged, so that night is left out: {damage}"));
         }
         Ok(history)
+    }
+
+    /// The number and the verdicts of the night that a run's folder belongs to, if it does.
+    pub fn night_of(folder: &Path) -> Option<(u32, Night)> {
+        let number = folder.canonicalize().ok()?.file_name()?.to_str()?.parse().ok()?;
+        match read_night(folder).ok()? {
+            Stored::Whole(night) => Some((number, *night)),
+            _ => None,
+        }
+    }
+}
+
+enum Stored {
+    Whole(Box<Night>),
+    Missing,
+    /// With the warning.
+    Damaged(String),
+}
+
+fn read_night(folder: &Path) -> Result<Stored> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+
+    let path = folder.join(NIGHT_FILE);
+    if matches!(path.try_exists(), Ok(false)) {
+        return Ok(Stored::Missing);
+    }
+    let bytes = bench_core::text::stored(&path)?;
+    let text = bench_core::text::decode(&bytes).unwrap_or_default();
+    let damage = match serde_json::from_str::<Night>(&text) {
+        Ok(night) if night.format <= FORMAT => return Ok(Stored::Whole(night.into())),
+        result => result.err().map(|error| error.to_string()).unwrap_or_default(),
+    };
+    let path = path.display();
+    match serde_json::from_str(&text) {
+        Ok(Versioned { format }) if format > FORMAT => {
+            Err(Error::failed(format!("{path} has format {format}, which needs a newer putget")))
+        }
+        _ => Ok(Stored::Damaged(format!("{path} is damaged, so that night is left out: {damage}"))),
     }
 }

@@ -1,9 +1,11 @@
 //! The latest night in words: for the terminal, and as summary.md.
 
-use super::history::{Entry, History, Night};
-use crate::cost::format_ratio;
-use crate::text::{self, Column, Table, plain};
-use crate::verdict::Verdict;
+use super::history::History;
+use super::night::{Entry, Night};
+use crate::cost::{Metric, format_ratio};
+use crate::gate::{Status, Verdict};
+use crate::html::frame::Headline;
+use crate::text::{self, Column, Table, count, plain};
 
 /// A chat message or a job's summary has no room for more.
 const MOST_LISTED: usize = 100;
@@ -27,12 +29,34 @@ impl Night {
     /// The cases that are worth a look, the worst first.
     pub(super) fn notable(&self) -> Vec<&Entry> {
         let is_notable = |entry: &&Entry| {
-            entry.verdict < Verdict::Same || entry.cost.is_some() && !entry.note.is_empty()
+            entry.verdict < Verdict::Same
+                || entry.cost.is_some() && (entry.verdict == Verdict::New || !entry.note.is_empty())
         };
         let mut entries: Vec<&Entry> = self.cases.iter().filter(is_notable).collect();
         let ratio = |entry: &Entry| entry.ratio().unwrap_or_default();
         entries.sort_by(|a, b| a.verdict.cmp(&b.verdict).then(ratio(b).total_cmp(&ratio(a))));
         entries
+    }
+
+    /// What a reader needs to weigh the table, and what would decide the undecided cases.
+    pub(super) fn remarks(&self) -> Vec<String> {
+        let mut remarks = self.notes.clone();
+        if self.metric != Metric::Mean {
+            remarks.push(format!("Each figure is the median of the launches' {}.", self.metric));
+        }
+        let open = self.cases.iter().filter(|entry| entry.verdict == Verdict::Inconclusive);
+        let remedy = match open.clone().any(|entry| entry.stack_ratio.is_some()) {
+            true => "raise --budget and --patience, or run while the machine is calm",
+            false => {
+                "run while the machine is calm, or name a known good stack with --baseline-option"
+            }
+        };
+        let cases = open.count();
+        remarks
+            .extend((cases > 0).then(|| {
+                format!("To decide the {}, {remedy}.", count(cases, "inconclusive case"))
+            }));
+        remarks
     }
 }
 
@@ -48,17 +72,19 @@ pub fn table(entries: &[&Entry]) -> Table {
         figure("baseline", |entry| Some(entry.unit.show(entry.baseline?))),
         figure("tonight", |entry| Some(entry.unit.show(entry.cost?))),
         figure("time ratio", |entry| entry.ratio().map(format_ratio)),
+        figure("against the stack", |entry| entry.stack_ratio.map(format_ratio)),
         words("note", |entry| entry.note.clone()),
     ])
 }
 
 impl History {
-    /// Such as `night 12 failed: 1 worse, 23 same`.
-    pub(super) fn headline(&self) -> String {
-        let Some(night) = self.nights.last() else { return String::new() };
-        let result = if night.is_success { "passed" } else { "failed" };
-        let accepted = if night.accepted { " and starts a new baseline" } else { "" };
-        format!("night {} {result}{accepted}: {}", night.number, night.tally)
+    /// That of the latest night, if one has begun.
+    pub(super) fn headline(&self) -> Option<Headline> {
+        let Some(number) = self.open_night() else {
+            return Some(self.latest.as_ref()?.headline(self.nights.last()?.number));
+        };
+        let text = format!("night {number} has not finished: it was stopped, or is still running");
+        Some(Headline { text, status: Status::Failed })
     }
 
     fn latest_changes(&self) -> &[String] {
@@ -67,27 +93,37 @@ impl History {
 
     /// The latest night for a terminal, where the verdict comes last.
     pub fn text(&self) -> String {
-        let Some(night) = &self.latest else { return String::new() };
+        let Some(headline) = self.headline() else { return String::new() };
+        let Some(night) = self.latest.as_ref().filter(|_| self.open_night().is_none()) else {
+            return headline.text;
+        };
         let table = table(&night.notable());
         let mut lines = Vec::from_iter((!table.is_empty()).then(|| table.terminal() + "\n"));
         lines.extend(
             self.latest_changes().iter().map(|change| plain(&format!("changed: {change}"))),
         );
-        lines.push(plain(&format!("{}, {}", night.name, self.headline())));
+        lines.extend(night.remarks().iter().map(|remark| plain(remark)));
+        let text = plain(&format!("{}, {}", night.name, headline.text));
+        lines.push(Headline { text, ..headline }.for_terminal());
         lines.join("\n")
     }
 }
 
-pub fn markdown(history: &History, night: &Night) -> String {
+pub fn unfinished(headline: &Headline) -> String {
+    format!("# putget\n\n**{}**\n", headline.text)
+}
+
+pub fn markdown(history: &History, night: &Night, headline: &Headline) -> String {
     let mut parts = vec![
         format!("# putget: {}", text::markdown(&night.name)),
-        format!("**{}**", history.headline()),
+        format!("**{}**", headline.text),
         format!("Started {}.", text::markdown(&night.started)),
     ];
     let notable = night.notable();
     let (listed, rest) = notable.split_at(notable.len().min(MOST_LISTED));
     parts.extend((!listed.is_empty()).then(|| table(listed).markdown()));
     parts.extend((!rest.is_empty()).then(|| format!("trend.html has {} more.", rest.len())));
+    parts.extend(night.remarks().iter().map(|remark| text::markdown(remark)));
     if !history.latest_changes().is_empty() {
         parts.push("## Changed since the night before".into());
         parts.push(text::bullets(history.latest_changes()));

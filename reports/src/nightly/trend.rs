@@ -1,43 +1,46 @@
 //! trend.html: the latest verdict, the nights on which something changed, and each case over time.
 
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
 use maud::{Markup, html};
 
 use super::baseline::Epoch;
-use super::changes::{self, Change};
-use super::history::{Entry, Heading, History, Night, Point};
+use super::events::{self, Event};
+use super::history::{Heading, History, Point, Series};
+use super::night::{Entry, Night};
 use super::store::night_folder;
 use super::summary;
 use crate::axes::{self, Axes};
 use crate::chart::{Chart, Line, Mark, Rule, Scale, Style};
-use crate::cost::{Unit, format_ratio};
+use crate::cost::Unit;
+use crate::gate::{Status, Verdict};
 use crate::html::frame::{self, Headline};
 use crate::text::{count, numbers};
-use crate::verdict::Verdict;
 
 /// The latest nights get markers. For all of them, the page would be too heavy to scroll.
 const MARKED_NIGHTS: usize = 30;
 const LISTED_NIGHTS: usize = 30;
+/// The looks of the markers for a night that failed with a figure, and for one without.
+const FAILURE_LOOK: usize = 1;
+const OUTAGE_LOOK: usize = 3;
 
 struct Trend<'h> {
     /// What the page's filters know it by.
     number: usize,
-    entry: &'h Entry,
-    points: &'h [Point],
-    changes: Vec<Change>,
+    case: &'h str,
+    /// Unless the latest night does not have the case.
+    entry: Option<&'h Entry>,
+    series: &'h Series,
+    events: Vec<Event>,
 }
 
 fn date(night: &Heading) -> &str {
     night.started.split('T').next().unwrap_or_default()
 }
 
-fn describe(change: &Change, unit: Unit) -> String {
-    let (from, to, ratio) = (unit.show(change.from), unit.show(change.to), change.to / change.from);
-    let how = if ratio > 1.0 { "slower" } else { "faster" };
-    format!("{from} to {to}, {} times {how}", format_ratio(ratio.max(1.0 / ratio)))
-}
-
-pub fn page(history: &History, night: &Night) -> String {
-    // A disturbed night says nothing of a level, unless fresh launches bore it out.
+pub fn page(history: &History, headline: &Headline) -> String {
+    let Some(night) = &history.latest else { return frame::page("nightly", html! { (headline) }) };
     let mut epoch = Epoch::starting(history, 0);
     let mut is_calm = Vec::new();
     for (place, night) in history.nights.iter().enumerate() {
@@ -46,59 +49,68 @@ pub fn page(history: &History, night: &Night) -> String {
         }
         is_calm.push(epoch.is_calm(place));
     }
-    let trend = |(number, entry): (usize, _)| {
-        let entry: &Entry = entry;
-        let points = history.series.get(&entry.case).map_or(&[][..], |series| &series.points);
-        // The night before a confirmed slowdown stays too, so that there is a level to rise from.
-        let is_worse = |at: usize| points.get(at).is_some_and(|p| p.verdict == Verdict::Worse);
-        let tells = |&at: &usize| is_calm[points[at].night] || is_worse(at) || is_worse(at + 1);
-        let telling: Vec<Point> = (0..points.len()).filter(tells).map(|at| points[at]).collect();
-        let changes = changes::find(&telling);
-        Trend { number, entry, points, changes }
-    };
-    let mut trends: Vec<Trend> = night.cases.iter().enumerate().map(trend).collect();
+    let mut trends = trends(history, night, &is_calm);
+    let filters = frame::filters(&trends.iter().map(case_axes).collect::<Vec<_>>());
     trends.sort_by_key(|trend| {
-        let latest = trend.changes.last().map(|change| change.night);
-        (trend.entry.verdict.min(Verdict::Same), std::cmp::Reverse(latest))
+        let verdict = trend.entry.map_or(Verdict::New, |entry| entry.verdict.min(Verdict::Same));
+        (verdict, Reverse(trend.events.last().map(|event| event.night)))
     });
 
     let notable = night.notable();
-    let headline = Headline { text: history.headline(), is_good: night.is_success() };
     let body = html! {
         (headline)
-        p.note { "Started " (night.started) ". The history has " (count(history.nights.len(), "night")) "." }
+        p.note {
+            "The history has " (count(history.nights.len(), "night")) ". The latest of them started "
+            (night.started) "."
+        }
         @if !notable.is_empty() {
             div.tall { (summary::table(&notable).html(|row| (notable[row].verdict.class(), None))) }
         }
-        (frame::filters(&night.cases.iter().map(case_axes).collect::<Vec<_>>()))
+        @for remark in night.remarks() { p.note { (remark) } }
+        (filters)
         h2 { "Changes" }
-        (events(history, &trends))
+        (changes(history, &trends))
         h2 { "Cases by night" }
         p.note {
-            "Each point is a night's fastest launch. Upright dashes are change points, and \
-             triangles are nights that failed. The cases that changed last come first."
+            "Each point is a night's median launch. Upright dashes are changes, and triangles are \
+             nights that failed. The line has a gap where a night has no figure, and a diamond if \
+             the case was broken or had vanished. The cases that changed last come first."
         }
         div.charts { @for trend in &trends {
             @if let Some(chart) = chart(history, trend) { (chart.drawing().figure(None)) }
         } }
         h2 { "Latest nights" }
-        ul { @for (night, is_calm) in history.nights.iter().zip(is_calm).rev().take(LISTED_NIGHTS) {
-            li.bad[!night.is_success] {
-                (link(night)) ": " (night.tally) @if !is_calm { "; the machine was busy" }
-            }
-        } }
+        (latest_nights(history, &is_calm))
         h2 { "Environment" }
         (frame::facts(&night.environment))
     };
     frame::page(&night.name, body)
 }
 
+/// The latest night's cases, and then those that only earlier nights have.
+fn trends<'h>(history: &'h History, night: &'h Night, is_calm: &[bool]) -> Vec<Trend<'h>> {
+    let entries: HashMap<&String, _> = night
+        .cases
+        .iter()
+        .enumerate()
+        .map(|(place, entry)| (&entry.case, (place, entry)))
+        .collect();
+    let mut all: Vec<(&String, &Series)> = history.series.iter().collect();
+    all.sort_by_cached_key(|(case, _)| (entries.get(case).map_or(usize::MAX, |one| one.0), *case));
+    let trend = |(number, (case, series)): (usize, (&'h String, &'h Series))| {
+        let entry = entries.get(case).map(|(_, entry)| *entry);
+        Trend { number, case, entry, series, events: events::of(series, is_calm) }
+    };
+    all.into_iter().enumerate().map(trend).collect()
+}
+
 /// An id starts with the first axes; the search box finds the rest.
-fn case_axes(entry: &Entry) -> (String, Axes) {
-    let first = axes::FIRST.into_iter().zip(entry.case.split(' '));
+fn case_axes(trend: &Trend) -> (String, Axes) {
+    let first = axes::FIRST.into_iter().zip(trend.case.split(' '));
     let mut axes: Axes = first.map(|(name, value)| (name.into(), value.into())).collect();
-    axes.push(("verdict".into(), entry.verdict.to_string()));
-    (entry.case.clone(), axes)
+    let verdict = trend.entry.map_or("no longer run".into(), |entry| entry.verdict.to_string());
+    axes.push(("verdict".into(), verdict));
+    (trend.case.into(), axes)
 }
 
 fn link(night: &Heading) -> Markup {
@@ -108,29 +120,48 @@ fn link(night: &Heading) -> Markup {
     }
 }
 
+fn latest_nights(history: &History, is_calm: &[bool]) -> Markup {
+    let finished =
+        history.nights.iter().zip(is_calm).rev().take(LISTED_NIGHTS).map(|(night, is_calm)| {
+            let item = html! {
+                li.bad[night.status > Status::NothingWorse] {
+                    (link(night)) ": " (night.tally) @if !is_calm { "; the machine was busy" }
+                }
+            };
+            (night.number, item)
+        });
+    let unfinished = history.unfinished.iter();
+    let unfinished = unfinished
+        .map(|&number| (number, html! { li.bad { "night " (number) " has not finished" } }));
+    let mut items: Vec<_> = finished.chain(unfinished).collect();
+    items.sort_by_key(|(number, _)| Reverse(*number));
+    html! { ul { @for (_, item) in items.iter().take(LISTED_NIGHTS) { (item) } } }
+}
+
 /// The nights on which cases or the environment changed, the latest first.
-fn events(history: &History, trends: &[Trend]) -> Markup {
-    let mut moved: Vec<Vec<(&Trend, &Change)>> = vec![Vec::new(); history.nights.len()];
+fn changes(history: &History, trends: &[Trend]) -> Markup {
+    let mut by_night: Vec<Vec<(&Trend, &Event)>> = vec![Vec::new(); history.nights.len()];
     for trend in trends {
-        trend.changes.iter().for_each(|change| moved[change.night].push((trend, change)));
+        trend.events.iter().for_each(|event| by_night[event.night].push((trend, event)));
     }
-    let mut events: Vec<_> = history.nights.iter().zip(moved).rev().collect();
-    events
-        .retain(|(night, moved)| night.accepted || !night.changes.is_empty() || !moved.is_empty());
+    let mut nights: Vec<_> = history.nights.iter().zip(by_night).rev().collect();
+    nights.retain(|(night, events)| {
+        night.accepted || !night.changes.is_empty() || !events.is_empty()
+    });
     html! {
-        @if events.is_empty() { p.note { "No case has changed its level, nor has the environment." } }
-        div.tall { @for (night, moved) in events {
-            details.problem.bad[moved.iter().any(|(_, change)| change.to > change.from)] {
+        @if nights.is_empty() { p.note { "No case has changed, nor has the environment." } }
+        div.tall { @for (night, events) in nights {
+            @let cases = events.chunk_by(|a, b| a.0.number == b.0.number).count();
+            details.problem.bad[night.status == Status::Failed || events.iter().any(|(_, event)| event.is_bad)] {
                 summary {
-                    b { (link(night)) } ": " (count(moved.len(), "case")) " changed"
+                    b { (link(night)) } ": " (count(cases, "case")) " changed"
+                    @if night.status == Status::Failed { "; the night failed with " (night.tally) }
                     @if night.accepted { "; a new baseline was accepted" }
-                    @if night.changes.is_empty() { "; the environment did not" }
+                    @if night.changes.is_empty() { "; the environment is as it was" }
                     @for change in &night.changes { "; " code { (change) } }
                 }
-                ul { @for (trend, change) in moved {
-                    li data-cases=(numbers([trend.number])) {
-                        code { (trend.entry.case) } ": " (describe(change, trend.entry.unit))
-                    }
+                ul { @for (trend, event) in events {
+                    li data-cases=(numbers([trend.number])) { code { (trend.case) } ": " (event.text) }
                 } }
             }
         } }
@@ -138,45 +169,55 @@ fn events(history: &History, trends: &[Trend]) -> Markup {
 }
 
 fn chart(history: &History, trend: &Trend) -> Option<Chart> {
-    let Trend { number, entry, points, changes } = trend;
-    let at =
-        |point: &Point| (history.nights[point.night].number.into(), entry.unit.figure(point.cost));
-    let mark = |point: &Point| {
-        let (night, figure) = (&history.nights[point.night], entry.unit.show(point.cost));
-        let tip = format!("night {}, {}: {figure}, {}", night.number, date(night), point.verdict);
-        Mark { at: at(point), tip, case: *number }
+    let Trend { number, series: Series { points, outages, .. }, .. } = *trend;
+    let unit = trend.series.unit?;
+    let night_number = |point: &Point| history.nights[point.night].number;
+    let at = |point: &Point| (night_number(point).into(), unit.figure(point.cost));
+    let tip = |night: usize, what: &str| {
+        let night = &history.nights[night];
+        format!("night {}, {}: {what}", night.number, date(night))
     };
+    let mark = |point: &Point| {
+        let tip = tip(point.night, &format!("{}, {}", unit.show(point.cost), point.verdict));
+        Mark { at: at(point), tip, case: number }
+    };
+    // A night without a figure is marked at the height of the figure before it.
+    let outage = |&(night, verdict): &(usize, Verdict)| {
+        let before = points[points.partition_point(|point| point.night < night).saturating_sub(1)];
+        let tip = tip(night, &format!("{verdict}, with no figure"));
+        Mark { at: at(&Point { night, ..before }), tip, case: number }
+    };
+
+    let strokes = points.chunk_by(|a, b| night_number(a) + 1 == night_number(b));
     let (older, latest) = points.split_at(points.len().saturating_sub(MARKED_NIGHTS));
     let has_failed = |point: &&Point| point.verdict.is_failure();
     let streaks = older.chunk_by(|a, b| a.verdict == b.verdict).map(|streak| &streak[0]);
-    let is_crowded = older.len() > MARKED_NIGHTS;
-    let passed = latest.iter().rev().take(if is_crowded { 1 } else { MARKED_NIGHTS });
+    let marked = if older.len() > MARKED_NIGHTS { &latest[latest.len() - 1..] } else { latest };
+    let lone = strokes.clone().filter(|stroke| stroke.len() == 1).flatten();
+    let passed = lone.filter(|point| point.night < marked[0].night).chain(marked);
+    let markers = |look, marks| Line {
+        style: Style { look, ..Style::default() },
+        cases: vec![number],
+        marks,
+        ..Line::default()
+    };
     let lines = vec![
         Line {
-            cases: vec![*number],
-            strokes: vec![points.iter().map(at).collect()],
-            marks: passed.filter(|point| !has_failed(point)).map(mark).collect(),
-            ..Line::default()
+            strokes: strokes.map(|stroke| stroke.iter().map(at).collect()).collect(),
+            ..markers(0, passed.filter(|point| !has_failed(point)).map(mark).collect())
         },
-        Line {
-            style: Style { look: 1, ..Style::default() },
-            cases: vec![*number],
-            marks: streaks.chain(latest).filter(has_failed).map(mark).collect(),
-            ..Line::default()
-        },
+        markers(FAILURE_LOOK, streaks.chain(latest).filter(has_failed).map(mark).collect()),
+        markers(OUTAGE_LOOK, outages.iter().rev().take(MARKED_NIGHTS).map(outage).collect()),
     ];
-    let scale = if entry.unit == Unit::Ns { Scale::Time } else { Scale::Bandwidth };
-    let mut chart = Chart::new(entry.case.clone(), (Scale::Night, scale), lines)?;
-    let level = |cost| Rule::Level { y: entry.unit.figure(cost), label: "baseline".into() };
-    chart.rules.extend(entry.baseline.map(level));
-    chart.rules.extend(changes.iter().map(|change| {
-        let night = &history.nights[change.night];
-        let what =
-            format!("night {}, {}: {}", night.number, date(night), describe(change, entry.unit));
-        Rule::Moment {
-            x: night.number.into(),
-            tip: [&[what], &night.changes[..]].concat().join("; "),
-        }
+    let scale = if unit == Unit::Ns { Scale::Time } else { Scale::Bandwidth };
+    let mut chart = Chart::new(trend.case.into(), (Scale::Night, scale), lines)?;
+    let level = |cost| Rule::Level { y: unit.figure(cost), label: "baseline".into() };
+    chart.rules.extend(trend.entry.and_then(|entry| entry.baseline).map(level));
+    let is_drawn = |event: &&Event| event.night >= points[0].night;
+    chart.rules.extend(trend.events.iter().filter(is_drawn).map(|event| {
+        let night = &history.nights[event.night];
+        let tip = [&[tip(event.night, &event.text)], &night.changes[..]].concat().join("; ");
+        Rule::Moment { x: night.number.into(), tip }
     }));
     Some(chart)
 }

@@ -10,12 +10,15 @@ use bench_core::cluster::{Gap, Rank, Traffic};
 use bench_core::record::Run;
 use bench_core::{Side, Sides};
 
-use crate::cost::Unit;
+use crate::cost::{Metric, Unit};
 use crate::statistics::median;
-use crate::summary::side_by_side;
 
 /// The rank that the data leaves, and the one that it reaches.
 type Way = (Rank, Rank);
+
+fn way(case: &Case, initiator: Rank, target: Rank) -> Way {
+    if case.op == Op::Get { (target, initiator) } else { (initiator, target) }
+}
 
 /// What each pair of ranks did in one case.
 pub struct Pairs<'r> {
@@ -32,25 +35,18 @@ pub struct Pairs<'r> {
 impl<'r> Pairs<'r> {
     /// `None` unless there is a repeat.
     pub fn of(run: &'r Run, case: &'r Case, repeats: &[&'r Traffic]) -> Option<Self> {
-        let way = |initiator, target| {
-            if case.op == Op::Get { (target, initiator) } else { (initiator, target) }
-        };
+        let way = |initiator, target| way(case, initiator, target);
         let (mut costs, mut gaps) = (BTreeMap::<Way, Vec<f64>>::new(), BTreeMap::new());
         let mut together = Vec::new();
         for traffic in repeats {
             let pairs =
                 traffic.pairs.iter().filter(|pair| pair.operations > 0 && pair.elapsed_ns > 0);
             for pair in pairs.clone() {
-                let time = pair.elapsed_ns as f64 / pair.operations as f64;
-                let cost = match Unit::of(case) {
-                    Unit::NsPerByte => time / case.size as f64,
-                    Unit::Ns => case
-                        .rate
-                        .and(pair.p50_ns)
-                        .map_or(time * side_by_side(case), |p50| p50 as f64),
-                };
                 let Sides { initiator, target } = pair.ranks;
-                costs.entry(way(initiator, target)).or_default().push(cost);
+                costs
+                    .entry(way(initiator, target))
+                    .or_default()
+                    .extend(Metric::Mean.cost_of_pair(case, pair));
             }
             for gap in &traffic.gaps {
                 gaps.extend(
@@ -83,6 +79,11 @@ impl<'r> Pairs<'r> {
     /// Such as `node2 (rank 2)`.
     fn name(&self, rank: Rank) -> String {
         self.host(rank).map_or(format!("rank {rank}"), |host| format!("{host} (rank {rank})"))
+    }
+
+    /// A pair's ranks, in the direction of the data.
+    pub fn describe_pair(&self, Sides { initiator, target }: Sides<Rank>) -> String {
+        self.describe(way(self.case, initiator, target))
     }
 
     fn describe(&self, (from, to): Way) -> String {

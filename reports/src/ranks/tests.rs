@@ -1,7 +1,7 @@
-use bench_core::case::Mode;
+use bench_core::case::{Expectation, Mode};
 use bench_core::cluster::PairFigures;
 use bench_core::host::Host;
-use bench_core::record::Outcome;
+use bench_core::record::{Outcome, Trial};
 
 use super::*;
 use crate::Summary;
@@ -102,4 +102,59 @@ fn a_failed_get_keeps_its_map_and_the_datas_direction() {
     let gap = Gap { outcome: Outcome::Failed, reason: "<cut>".into(), pairs: vec![(0, 2)] };
     trial.traffic.as_mut().unwrap().gaps.push(gap);
     assert!(page(&run).contains("<title>failed: &lt;cut&gt;; node2 (rank 2) to node0 (rank 0)<"));
+}
+
+fn expecting(mut run: Run, expectation: Expectation) -> String {
+    run.header.plan[0].expect = vec![expectation];
+    rows(&run).remove(0)["missed"].clone()
+}
+
+#[test]
+fn an_expectation_holds_for_every_pair() {
+    let healthy = || cluster(4, 1, 1.0, |_, _| 1.0);
+    let limit = || Expectation::MinBandwidth(500e6);
+    assert_eq!(expecting(healthy(), limit()), "");
+    assert_eq!(
+        expecting(cluster(4, 1, 1.0, slow_if(|from, to| (from, to) == (1, 2))), limit()),
+        "100 MB/s is below min-bandwidth 500 MB/s for node1 (rank 1) to node2 (rank 2)"
+    );
+
+    let mut mixed = healthy();
+    mixed.trials[0].measurement.as_mut().unwrap().path = "rc_verbs | tcp".into();
+    assert_eq!(
+        expecting(mixed, Expectation::Path("rc".into())),
+        "the path is `tcp`, which lacks `rc`"
+    );
+
+    let measured = || Expectation::Outcome(vec![Outcome::Measured]);
+    let mut partial = healthy();
+    let gap = Gap { outcome: Outcome::Skipped, reason: "no library".into(), pairs: vec![(0, 4)] };
+    partial.trials[0].traffic.as_mut().unwrap().gaps.push(gap);
+    assert_eq!(
+        expecting(partial, measured()),
+        "the outcome of 1 pair is skipped, not measured: no library"
+    );
+    assert_eq!(expecting(healthy(), measured()), "");
+}
+
+#[test]
+fn an_expectation_holds_for_every_repeat() {
+    let mut run = cluster(4, 1, 1.0, |_, _| 1.0);
+    let (good, bad) =
+        (run.trials[0].clone(), cluster(4, 1, 1.0, slow_if(|from, _| from == 3)).trials.remove(0));
+    let trial = |repeat| Trial { repeat, ..if repeat < 2 { bad.clone() } else { good.clone() } };
+    run.trials = (0..5).map(trial).collect();
+    assert!(expecting(run, Expectation::MinRate(500e3)).ends_with("; 2 of 5 repeats miss it"));
+}
+
+#[test]
+fn a_comparison_judges_the_slowest_pair() {
+    let runs = [
+        cluster(8, 1, 1.0, |_, _| 1.0),
+        cluster(8, 1, 1.0, slow_if(|from, to| (from, to) == (1, 2))),
+    ];
+    let [base, new] = runs.each_ref().map(|run| Summary::of(run).unwrap());
+    let text =
+        crate::Comparison::of_runs([("a", &base), ("b", &new)], Default::default()).unwrap().text();
+    assert!(text.contains("looks 10.0 times slower, 100 MB/s against 1.00 GB/s"), "{text}");
 }

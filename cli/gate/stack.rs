@@ -1,4 +1,4 @@
-//! The baseline stack: what turns a case into the same case on the known good software.
+//! A stack: the options and variables that turn a case into the same case on other software.
 
 use std::path::Path;
 
@@ -9,17 +9,18 @@ use transports::REGISTRY;
 
 use crate::BadInput;
 
-#[derive(clap::Args)]
+/// The variables that choose libraries, and how much a name must resemble one to be a misspelling.
+const LOADER_VARIABLES: [&str; 2] = ["LD_LIBRARY_PATH", "LD_PRELOAD"];
+const LEAST_RESEMBLANCE: f64 = 0.9;
+
 pub struct Stack {
-    /// An option that selects the known good stack, such as ucx.library=PATH, to launch suspects against
-    #[arg(long, value_name = "NAME=VALUE", value_parser = setting)]
-    baseline_option: Vec<(String, String)>,
-    /// A variable that does so, such as LD_LIBRARY_PATH=DIR
-    #[arg(long, value_name = "NAME=VALUE", value_parser = scenarios::read_variable)]
-    baseline_env: Vec<(String, String)>,
+    /// What its two flags start with, such as `--baseline`.
+    pub flag: &'static str,
+    pub options: Vec<(String, String)>,
+    pub env: Vec<(String, String)>,
 }
 
-fn setting(text: &str) -> Result<(String, String), String> {
+pub fn read_option(text: &str) -> Result<(String, String), String> {
     let parts = text.split_once('=').filter(|(name, _)| !name.trim().is_empty());
     let (name, value) = parts.ok_or("write NAME=VALUE")?;
     Ok((name.trim().into(), value.into()))
@@ -66,25 +67,45 @@ fn check_option(cases: &[Case], name: &str, value: &str) -> Result<(), String> {
 }
 
 impl Stack {
-    /// Refuses options that would go unused, which would weaken the gate without a word.
-    pub fn check(&self, cases: &[Case]) -> Result<(), BadInput> {
-        let mut options = self.baseline_option.iter();
-        let checked = options.try_for_each(|(name, value)| check_option(cases, name, value));
-        checked.map_err(|error| BadInput(format!("--baseline-option: {error}")))
+    pub fn is_empty(&self) -> bool {
+        self.options.is_empty() && self.env.is_empty()
     }
 
-    /// `None` if nothing of the stack applies to the case.
-    pub fn twin(&self, case: &Case) -> Option<Case> {
+    /// Refuses options that would go unused, which would weaken the gate without a word.
+    pub fn check(&self, cases: &[Case]) -> Result<(), BadInput> {
+        let checked =
+            self.options.iter().try_for_each(|(name, value)| check_option(cases, name, value));
+        checked.map_err(|error| BadInput(format!("{}-option: {error}", self.flag)))
+    }
+
+    /// A sentence on a variable that was surely meant to choose a library, and does not.
+    pub fn misspelling(&self) -> Option<String> {
+        let known = LOADER_VARIABLES.map(String::from);
+        self.env.iter().filter(|(name, _)| !known.contains(name)).find_map(|(name, _)| {
+            let meant = words::nearest(name, &known, LEAST_RESEMBLANCE)?;
+            name.to_uppercase().starts_with("LD").then(|| {
+                format!(
+                    "{}-env: {name} chooses no library, so both sides would load the same one; did \
+                     you mean {meant}?",
+                    self.flag
+                )
+            })
+        })
+    }
+
+    /// The case on this stack, or `None` if none of its settings applies to the case.
+    pub fn applied_to(&self, case: &Case) -> Option<Case> {
         let setting = |(name, value): &(String, String)| {
             let spec = option_of(case, name)?;
             Some((spec.name.to_owned(), spec.read(value).ok()?))
         };
-        let settings: Vec<_> = self.baseline_option.iter().filter_map(setting).collect();
-        let mut twin = case.clone();
+        let options: Vec<_> = self.options.iter().filter_map(setting).collect();
+        let mut changed = case.clone();
         for side in Side::BOTH {
-            twin.options[side].extend(settings.clone());
-            twin.env[side].extend(self.baseline_env.clone());
+            changed.options[side].extend(options.clone());
+            changed.env[side].extend(self.env.clone());
+            self.env.iter().for_each(|(name, _)| _ = changed.unlisted_env[side].remove(name));
         }
-        (!settings.is_empty() || !self.baseline_env.is_empty()).then_some(twin)
+        (!options.is_empty() || !self.env.is_empty()).then_some(changed)
     }
 }

@@ -1,0 +1,115 @@
+//! Launches what a gate asks for, and keeps a record of it.
+
+use std::time::{Duration, Instant};
+
+use bench_core::backend::Descriptor;
+use bench_core::canary::Canaries;
+use bench_core::case::Case;
+use bench_core::journal::Journal;
+use bench_core::process::{Supervisor, groups};
+use bench_core::record::{Outcome, Record, Trial};
+use bench_core::{Error, Result};
+use reports::SameStack;
+use reports::gate::{Bench, Cost, Metric};
+use transports::REGISTRY;
+
+/// Long enough for a scheduler to move idle cores elsewhere.
+const PAUSE: Duration = Duration::from_millis(250);
+
+pub struct Launcher<'l> {
+    supervisor: &'l mut Supervisor,
+    /// The first takes the base side's trials, and the last all others. They may be the same.
+    journals: &'l mut [Journal],
+    metric: Metric,
+    rounds: u32,
+    start: Instant,
+    pub same_stack: SameStack,
+}
+
+fn interrupted() -> Error {
+    Error::failed("interrupted before there was a verdict")
+}
+
+/// The trial of a case that no machine could run.
+fn refused(case: &Case, repeat: u32) -> Option<Trial> {
+    let refusal = Descriptor::find(REGISTRY, &case.transport).ok()?.refusal(case)?;
+    Some(Trial::unmeasured(case, repeat, Outcome::Skipped, refusal))
+}
+
+impl<'l> Launcher<'l> {
+    pub fn new(
+        supervisor: &'l mut Supervisor,
+        journals: &'l mut [Journal],
+        metric: Metric,
+    ) -> Self {
+        let (start, same_stack) = (Instant::now(), SameStack::default());
+        Self { supervisor, journals, metric, rounds: 0, start, same_stack }
+    }
+
+    /// Ends the workers of the round before. Returns the new round's number.
+    fn begin_round(&mut self) -> u32 {
+        self.supervisor.retire_workers();
+        self.rounds += 1;
+        self.rounds - 1
+    }
+
+    fn keep(&mut self, case: &Case, trial: Trial, is_base: bool) -> Result<Cost> {
+        let why =
+            || format!("{}: {}", trial.outcome, trial.reason.as_deref().unwrap_or("no figure"));
+        let cost = self.metric.cost(case, &trial).ok_or_else(why);
+        let journal = if is_base { 0 } else { self.journals.len() - 1 };
+        self.journals[journal].append(Record::Trial(trial.into())).map(|()| cost)
+    }
+
+    fn launch_pair(&mut self, cases: [&Case; 2], round: u32) -> Result<[Cost; 2]> {
+        let trials = match cases.map(|case| refused(case, round)) {
+            [Some(base), Some(new)] => Some([base, new]),
+            [Some(base), None] => self.supervisor.trial(cases[1], round)?.map(|new| [base, new]),
+            [None, Some(new)] => self.supervisor.trial(cases[0], round)?.map(|base| [base, new]),
+            [None, None] => self.supervisor.paired_trials(cases, round)?,
+        };
+        let [base, new] = trials.ok_or_else(interrupted)?;
+        self.same_stack.observe(cases, [&base, &new]);
+        Ok([self.keep(cases[0], base, true)?, self.keep(cases[1], new, false)?])
+    }
+}
+
+impl Bench for Launcher<'_> {
+    fn launch(&mut self, cases: &[&Case]) -> Result<Vec<Cost>> {
+        let (round, mut costs) = (self.begin_round(), vec![Ok(0.0); cases.len()]);
+        for index in groups(cases.iter().copied()).concat() {
+            let trial = self.supervisor.trial(cases[index], round)?;
+            let trial =
+                trial.filter(|_| !self.supervisor.is_interrupted()).ok_or_else(interrupted)?;
+            costs[index] = self.keep(cases[index], trial, false)?;
+        }
+        Ok(costs)
+    }
+
+    fn launch_pairs(&mut self, pairs: &[[&Case; 2]]) -> Result<Vec<[Cost; 2]>> {
+        let (round, mut costs) = (self.begin_round(), vec![[Ok(0.0), Ok(0.0)]; pairs.len()]);
+        for index in groups(pairs.iter().map(|[_, new]| *new)).concat() {
+            costs[index] = self.launch_pair(pairs[index], round)?;
+        }
+        Ok(costs)
+    }
+
+    fn canaries(&mut self) -> Result<Canaries> {
+        let costs = self.supervisor.canaries()?;
+        if self.supervisor.is_interrupted() {
+            return Err(interrupted());
+        }
+        self.journals
+            .iter_mut()
+            .try_for_each(|journal| journal.append(Record::Canaries { costs }))?;
+        Ok(costs)
+    }
+
+    fn pause(&mut self) {
+        std::thread::sleep(PAUSE);
+    }
+
+    fn elapsed(&self) -> Duration {
+        self.start.elapsed()
+    }
+}

@@ -1,0 +1,65 @@
+//! What `compare`, `ab` and `nightly` share on the command line.
+
+mod launcher;
+mod stack;
+
+use std::time::Duration;
+
+use bench_core::case::{Case, Expectation, Length, SAMPLES_FOR_P999};
+use bench_core::units::{parse_duration, parse_percentage};
+use bench_core::words;
+use reports::gate::{Metric, Rules};
+
+pub use launcher::Launcher;
+pub use stack::{Stack, read_option};
+
+/// The two launches of a pair should meet the machine in the same state, so they are short.
+const PAIRED_TRIAL: Duration = Duration::from_millis(5);
+const LONGEST_BUDGET: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(clap::Args)]
+pub struct Judging {
+    /// The least difference that matters
+    #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = parse_percentage)]
+    threshold: f64,
+    /// The figure to judge: mean (the mean time, or the bandwidth), p50, p99 or p999
+    #[arg(long, value_name = "NAME", default_value = "mean", value_parser = metric)]
+    metric: Metric,
+    /// Exit with status 3 if any case is undecided, and not only if one looks 1.5 times slower
+    #[arg(long)]
+    strict: bool,
+}
+
+fn metric(word: &str) -> Result<Metric, String> {
+    words::choose("metric", &word.replace('.', ""), Metric::ALL)
+}
+
+/// Nobody means milliseconds here, so `2m` is two minutes.
+pub fn read_budget(text: &str) -> Result<Duration, String> {
+    let text = text.trim().strip_suffix('m').map_or(text.into(), |count| format!("{count}min"));
+    let budget = Some(parse_duration(&text)?).filter(|budget| *budget <= LONGEST_BUDGET);
+    budget.ok_or_else(|| "give at most a week".into())
+}
+
+impl Judging {
+    pub fn rules(&self) -> Rules {
+        Rules { threshold: self.threshold, metric: self.metric, strict: self.strict }
+    }
+
+    /// Makes a case's trials long enough for the metric, unless the user has set their length.
+    pub fn fit(&self, case: &mut Case) {
+        if self.metric == Metric::P999 {
+            case.effort.least_samples = Some(SAMPLES_FOR_P999);
+        }
+    }
+}
+
+/// Shortens a case's trials for paired launches, unless the user has set their length or a limit.
+pub fn shorten(case: &mut Case) {
+    case.effort.spare_time = None;
+    if matches!(case.effort.length, Length::Budget(_))
+        && !case.expect.iter().any(Expectation::is_limit)
+    {
+        case.effort.length = Length::Budget(PAIRED_TRIAL);
+    }
+}

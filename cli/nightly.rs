@@ -1,0 +1,184 @@
+//! `putget nightly`
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use bench_core::case::{Case, Effort};
+use bench_core::journal::{self, Journal};
+use bench_core::process::Supervisor;
+use bench_core::record::Header;
+use reports::gate::Metric;
+use reports::nightly::{self, History, Job, REPORTS, Store};
+use reports::{Report, Summary, files};
+use scenarios::Plan;
+
+use crate::cases::Selection;
+use crate::folder::{self, bad_input};
+use crate::gate::{self, Judging, Launcher, Stack};
+use crate::run::peer::Peer;
+use crate::run::ranks::{Ranks, Role};
+use crate::{BadInput, measure, output, settings};
+
+/// The default budget is this for each case, and at least a minute.
+const BUDGET_PER_CASE: Duration = Duration::from_millis(2500);
+const LEAST_BUDGET: Duration = Duration::from_secs(60);
+/// Inside a night's folder: the record of the launches after its run.
+const LAUNCHES: &str = "launches";
+
+/// Run a scenario, hold it against its history, confirm slowdowns, and write the trend
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  putget nightly sweep --history history
+  putget nightly my.toml --history history --baseline-option ucx.library=good/libucp.so.0
+  putget nightly my.toml --history history --accept
+
+It writes trend.html, junit.xml and summary.md to the history's folder. Exit status: 1 if a \
+slowdown is confirmed, a case fails, has stopped working or has vanished, or an expectation is \
+missed; 3 if a case looks 1.5 times slower and could not be decided.")]
+pub struct Arguments {
+    /// The folder that keeps the nights; it is made on the first
+    #[arg(long, value_name = "DIR")]
+    history: PathBuf,
+    /// Take tonight as the start of a new baseline
+    #[arg(long)]
+    accept: bool,
+    #[command(flatten)]
+    judging: Judging,
+    /// How long to wait in all for a busy machine, before calling its suspects inconclusive
+    #[arg(long, value_name = "TIME", default_value = "1min", value_parser = gate::read_budget)]
+    patience: Duration,
+    /// An option that selects a known good stack to launch each case against, such as ucx.library=PATH
+    #[arg(long, value_name = "NAME=VALUE", value_parser = gate::read_option)]
+    baseline_option: Vec<(String, String)>,
+    /// A variable that does so, such as LD_LIBRARY_PATH=DIR
+    #[arg(long, value_name = "NAME=VALUE", value_parser = scenarios::read_variable)]
+    baseline_env: Vec<(String, String)>,
+    /// The time for the launches against that stack [default: 2.5s for each case, and at least 1min]
+    #[arg(long, value_name = "TIME", value_parser = gate::read_budget)]
+    budget: Option<Duration>,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    peer: Peer,
+    #[command(flatten)]
+    ranks: Ranks,
+}
+
+impl Arguments {
+    /// The plan and the baseline stack, or what is wrong with them or with the history's folder.
+    fn checked(&self) -> anyhow::Result<(Plan, Stack)> {
+        let mut plan = self.selection.plan()?;
+        plan.cases.iter_mut().for_each(|case| self.judging.fit(case));
+        let (options, env) = (self.baseline_option.clone(), self.baseline_env.clone());
+        let stack = Stack { flag: "--baseline", options, env };
+        stack.check(&plan.cases)?;
+        let home = self.history.display();
+        let mistakes = [
+            stack.misspelling(),
+            (stack.is_empty() && self.budget.is_some()).then(|| {
+                "--budget is for a baseline stack; name one with --baseline-option or --baseline-env".into()
+            }),
+            (self.history.join(journal::FILE_NAME).exists())
+                .then(|| format!("{home} holds a run; give --history a folder of its own")),
+        ];
+        mistakes.into_iter().flatten().next().map_or(Ok(()), |mistake| Err(BadInput(mistake)))?;
+        check_reports(&self.history)?;
+        Ok((plan, stack))
+    }
+}
+
+pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let leader = match arguments.ranks.role(&arguments.peer)? {
+        Role::Alone => None,
+        Role::Leader(supervisor) => Some(*supervisor),
+        Role::Done => return Ok(ExitCode::SUCCESS),
+    };
+    let (mut plan, stack) = arguments.checked()?;
+    let Arguments { history: home, accept, judging, patience, budget, peer, .. } = arguments;
+    let rules = judging.rules();
+    // Two jobs at once would also disturb each other's figures, so they take turns.
+    let waiting = || output::note(format_args!("Waiting for another job on {}.", home.display()));
+    let store = Store::lock(&home, waiting).map_err(bad_input)?;
+    let mut history = read(&home, Some(rules.metric))?;
+    // If this night is killed, the reports must not go on saying that the last one passed.
+    let (number, folder) = store.begin().map_err(bad_input)?;
+    history.begin(number);
+    write_reports(&history, &home)?;
+
+    let mut supervisor = leader.map_or_else(|| peer.supervisor(), Ok)?;
+    settings::settle(&mut plan, &mut supervisor);
+    let stack_pairs = stack_pairs(&mut plan, &stack, &mut supervisor);
+    let budget = budget.unwrap_or((BUDGET_PER_CASE * stack_pairs.len() as u32).max(LEAST_BUDGET));
+    let job = Job { rules, accept, stack_pairs, budget, patience };
+    let header = measure::header(plan);
+    let mut journal = Journal::create(&folder, header.clone())?;
+    measure::run(&mut supervisor, &mut journal)?;
+    let summary = Summary::of(journal.run())?;
+    anyhow::ensure!(!supervisor.is_interrupted(), "interrupted; the night does not count");
+
+    folder::make(&folder.join(LAUNCHES))?;
+    let launches = Journal::create(&folder.join(LAUNCHES), Header { plan: Vec::new(), ..header });
+    let mut launches = [launches?];
+    let mut launcher = Launcher::new(&mut supervisor, &mut launches, rules.metric);
+    let mut night = nightly::judge(&history, &summary, &job, &mut launcher)?;
+    night.note_same_stack(&launcher.same_stack);
+    let losses = supervisor.losses();
+    drop(supervisor);
+    anyhow::ensure!(losses.is_empty(), "{}; the night does not count", losses.join("; "));
+
+    folder::write_reports(&summary, &Report::of(&summary).of_night(number, &night), &folder)?;
+    store.commit(number, &night)?;
+    let status = night.status();
+    history.add(number, night);
+    report(&history, &home)?;
+    Ok(ExitCode::from(status.exit_code()))
+}
+
+/// By its id, each case that the stack applies to: on that stack, and as it is.
+fn stack_pairs(
+    plan: &mut Plan,
+    stack: &Stack,
+    supervisor: &mut Supervisor,
+) -> HashMap<String, [Case; 2]> {
+    let with_twin = |case: &Case| {
+        let mut case = case.clone();
+        gate::shorten(&mut case);
+        case.effort.repeats = Effort::default().repeats;
+        Some((stack.applied_to(&case)?, case))
+    };
+    let (mut twins, own): (Vec<Case>, Vec<Case>) = plan.cases.iter().filter_map(with_twin).unzip();
+    settings::settle_stack(&mut twins, supervisor, &mut plan.notes);
+    twins.into_iter().zip(own).map(|(twin, own)| (own.id(), [twin, own])).collect()
+}
+
+pub fn read(home: &Path, metric: Option<Metric>) -> Result<History, BadInput> {
+    let warn = |warning| output::note(format_args!("warning: {warning}"));
+    Store::read(home, metric, warn).map_err(bad_input)
+}
+
+pub fn check_reports(out: &Path) -> Result<(), BadInput> {
+    REPORTS.iter().try_for_each(|name| files::check_replaceable(&out.join(name))).map_err(bad_input)
+}
+
+fn write_reports(history: &History, out: &Path) -> anyhow::Result<()> {
+    let texts = history.reports().ok_or(BadInput("the history has no night".into()))?;
+    folder::make(out)?;
+    for (name, text) in REPORTS.iter().zip(texts) {
+        files::write_report(&out.join(name), text.as_bytes())?;
+    }
+    Ok(())
+}
+
+/// Writes the reports, and prints the latest night.
+pub fn report(history: &History, out: &Path) -> anyhow::Result<()> {
+    write_reports(history, out)?;
+    let [page, xml, markdown] = REPORTS;
+    output::note(format_args!(
+        "Wrote {}, with {xml} and {markdown} beside it.",
+        out.join(page).display()
+    ));
+    output::print(history.text())
+}

@@ -1,0 +1,74 @@
+//! Launches two stacks pair by pair, until each case is decided or the time is spent.
+
+use std::time::Duration;
+
+use bench_core::Result;
+use bench_core::case::Case;
+
+use super::{Bench, Cost, Ratio, Rules, Verdict};
+
+/// Fewer pairs could all fall into one moment of the machine.
+const FIRST_LOOK: usize = 8;
+const MOST_PAIRS: usize = 1000;
+
+/// One case on two stacks, the base first.
+pub struct Contest<'c> {
+    cases: [&'c Case; 2],
+    pub(crate) costs: Vec<[f64; 2]>,
+    /// The last pair, if one of its launches gave no figures.
+    pub(crate) failure: Option<[Cost; 2]>,
+    is_decided: bool,
+}
+
+impl<'c> Contest<'c> {
+    pub fn new(cases: [&'c Case; 2]) -> Self {
+        Self { cases, costs: Vec::new(), failure: None, is_decided: false }
+    }
+
+    /// Whether it has had fewer pairs than its `repeats` ask for.
+    fn is_owed_a_pair(&self) -> bool {
+        self.costs.len() < self.cases[1].effort.repeats as usize
+    }
+
+    fn wants_a_pair(&self, has_time: bool) -> bool {
+        let is_open = has_time && !self.is_decided && self.costs.len() < MOST_PAIRS;
+        self.failure.is_none() && (is_open || self.is_owed_a_pair())
+    }
+
+    fn add(&mut self, pair: [Cost; 2], rules: &Rules, cases: usize) {
+        let [Ok(base), Ok(new)] = pair else { return self.failure = Some(pair) };
+        self.costs.push([base, new]);
+        // Each look is a chance to be wrong, so they get rarer: every other pair up to 16, every
+        // fourth up to 32, and so on.
+        let count = self.costs.len();
+        if count >= FIRST_LOOK && count.is_multiple_of(count.next_power_of_two() / FIRST_LOOK) {
+            let ratio = Ratio::paired(&self.costs).map(Ratio::sequential);
+            let verdict = ratio.map(|ratio| ratio.verdict(rules.factor(), cases));
+            self.is_decided = verdict != Some(Verdict::Inconclusive);
+        }
+    }
+}
+
+/// Each round gives one pair to every case that is still open. `progress` hears how many those are.
+pub fn launch_in_pairs(
+    bench: &mut impl Bench,
+    contests: &mut [Contest],
+    rules: &Rules,
+    budget: Duration,
+    mut progress: impl FnMut(usize),
+) -> Result<()> {
+    let (cases, deadline) = (contests.len(), bench.elapsed().saturating_add(budget));
+    let mut last_round = Duration::ZERO;
+    loop {
+        let start = bench.elapsed();
+        let has_time = start + last_round < deadline;
+        let open: Vec<_> = contests.iter_mut().filter(|one| one.wants_a_pair(has_time)).collect();
+        if open.is_empty() {
+            return Ok(());
+        }
+        progress(open.len());
+        let pairs = bench.launch_pairs(&Vec::from_iter(open.iter().map(|one| one.cases)))?;
+        open.into_iter().zip(pairs).for_each(|(one, pair)| one.add(pair, rules, cases));
+        last_round = bench.elapsed() - start;
+    }
+}

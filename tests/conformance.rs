@@ -59,6 +59,11 @@ const VARIANTS: &[Variant] = &[
     ("mercury ucx", &[Need::Mercury, Need::UcxOld], || {
         Need::Mercury.option() + " --option protocol=ucx+tcp"
     }),
+    ("nixl wheel", &[Need::Nixl], || Need::Nixl.option()),
+    ("nixl pull_in_one_process", &[Need::Nixl], || {
+        Need::Nixl.option()
+            + " --op rendezvous --size 41 --option rendezvous=pull --option processes=1"
+    }),
     ("verbs guest", &[Need::Guest], String::new),
     ("ucx guest", &[Need::Guest, Need::UcxOld], ucx_on_soft_roce),
     ("fabric guest", &[Need::Guest, Need::FabricOld], || {
@@ -132,6 +137,9 @@ pub fn tests() -> Vec<Test> {
     add("cuda", "stand_in_both_schemes", &[Need::Compiler], || {
         format!("{BOTH_SCHEMES} --memory host:cuda,cuda:pinned {}", stand_in_cuda())
     });
+    add("cuda", "stand_in_frameworks", &[Need::Compiler], || {
+        format!("--op put,get --size 41 --memory cuda-vmm:cuda-pool {}", stand_in_cuda())
+    });
     add("cuda", "stand_in_two_gpus", &[Need::Compiler], || {
         format!("--memory cuda@0:cuda@1 {}", stand_in_cuda())
     });
@@ -153,6 +161,9 @@ pub fn tests() -> Vec<Test> {
     add("cuda", "gpu_one_process", &[Need::Gpu], || {
         "--memory cuda:pinned,cuda:cuda --option processes=1".into()
     });
+    add("cuda", "gpu_frameworks", &[Need::Gpu], || {
+        "--op put,get --size 70001 --memory cuda-vmm,cuda-pool,pinned:cuda-vmm".into()
+    });
     add("shm", "gpu_pinned", &[Need::Gpu], || "--memory pinned".into());
     tests
 }
@@ -169,7 +180,13 @@ fn conforms(transport: &str, flags: &str, in_guest: bool) {
     for (case, row) in plan.iter().zip(&rows) {
         if let Some(refusal) = backend.validate(case).map(|refusal| refusal.message) {
             let is_exempt = EXEMPTIONS.contains(&(transport, case.op));
-            assert!(is_exempt || !REQUIRED.contains(&case.op), "{}: {refusal}", case.id());
+            // Some of a back end's options cannot apply to blocks.
+            let is_option = case.has_blocks() && refusal.starts_with("engine ");
+            assert!(
+                is_exempt || is_option || !REQUIRED.contains(&case.op),
+                "{}: {refusal}",
+                case.id()
+            );
             row.assert("skipped", &refusal);
             continue;
         }

@@ -6,6 +6,7 @@
 
 mod ab;
 mod accept;
+mod blocks;
 mod cluster;
 mod command_line;
 mod compare;
@@ -44,6 +45,7 @@ fn main() {
     let modules = [
         ab::tests,
         accept::tests,
+        blocks::tests,
         cluster::tests,
         command_line::tests,
         compare::tests,

@@ -25,7 +25,7 @@ fn puts(flags: &str, engines: &[&str]) -> String {
 }
 
 pub fn all<'a>(bench: &'a Bench, nvbandwidth: &'a Path, ucx: Option<&Ucx>) -> Vec<Matchup<'a>> {
-    let mut matchups = vec![large(bench, nvbandwidth), small(bench)];
+    let mut matchups = vec![large(bench, nvbandwidth), pcie(bench, nvbandwidth), small(bench)];
     matchups.extend(ucx.map(|ucx| against_ucx(bench, &Stack::under(&ucx.prefix))));
     matchups
 }
@@ -50,6 +50,31 @@ fn large<'a>(bench: &'a Bench, nvbandwidth: &'a Path) -> Matchup<'a> {
     let ours = "pinned:cuda 64KiB window=128 engine=auto";
     rows.push(Row::new(ours, Unit::Bandwidth, ours, DIRECTIONS[0].1, 0.9));
     Matchup { name: "gpu nvbandwidth".into(), runners, rows }
+}
+
+fn pcie<'a>(bench: &'a Bench, nvbandwidth: &'a Path) -> Matchup<'a> {
+    const LATENCY: &str = "host_device_latency_sm";
+    const TESTS: [&str; 5] = [
+        "host_to_device_bidirectional_memcpy_ce",
+        "device_to_host_bidirectional_memcpy_ce",
+        "host_to_device_bidirectional_memcpy_sm",
+        "device_to_host_bidirectional_memcpy_sm",
+        LATENCY,
+    ];
+    let both_ways = "--mode bandwidth --bidirectional opposite --size 512MiB --window 2 --duration 400ms \
+                     --option processes=1";
+    let loads = "--transport cuda --op get --mode completion --size 8 --blocks 16384 --option engine=serial";
+    let runners = vec![
+        bench.putget(&Stack::default(), &puts(both_ways, &["copy", "sm"])),
+        bench.nvbandwidth(nvbandwidth, &TESTS),
+        bench.putget(&Stack::default(), loads),
+    ];
+    let rows = vec![
+        Row::new("both ways engine=copy", Unit::Bandwidth, "engine=copy", "both_ways_ce", 0.98),
+        Row::new("both ways engine=sm", Unit::Bandwidth, "engine=sm", "both_ways_sm", 0.98),
+        Row::new("a kernel's load from host memory", Unit::Time(8), "engine=serial", LATENCY, 0.98),
+    ];
+    Matchup { name: "gpu pcie".into(), runners, rows }
 }
 
 fn small(bench: &Bench) -> Matchup<'_> {

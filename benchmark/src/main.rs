@@ -2,6 +2,8 @@
 //! prints their speed ratios with confidence intervals.
 
 mod bare;
+mod bare_nixl;
+mod blocks;
 mod cpu;
 mod gpu;
 mod matchup;
@@ -29,6 +31,9 @@ struct Arguments {
     /// The install prefix of a Mercury that has bin/hg_rate and the other hg_* benchmarks
     #[arg(long, value_name = "PREFIX")]
     mercury: Option<PathBuf>,
+    /// The libnixl_capi.so to run NIXL's matchups with
+    #[arg(long, value_name = "FILE")]
+    nixl: Option<PathBuf>,
     /// Also run the GPU matchups, against this nvbandwidth binary and the last --ucx
     #[arg(long, value_name = "FILE")]
     nvbandwidth: Option<PathBuf>,
@@ -41,6 +46,11 @@ struct Arguments {
 }
 
 fn main() -> anyhow::Result<()> {
+    if let [_, flag, arguments @ ..] = &Vec::from_iter(std::env::args())[..]
+        && flag == bare_nixl::FLAG
+    {
+        return bare_nixl::run_side(arguments);
+    }
     let arguments = Arguments::parse();
     let cpus: [usize; 2] = arguments.cpus[..]
         .try_into()
@@ -55,6 +65,12 @@ fn main() -> anyhow::Result<()> {
     matchups.extend(arguments.mercury.iter().flat_map(|prefix| cpu::mercury(&bench, prefix)));
     matchups
         .extend(arguments.nvbandwidth.iter().flat_map(|tool| gpu::all(&bench, tool, ucx.last())));
+    matchups.push(blocks::flat_cost(&bench));
+    matchups.extend(arguments.nixl.iter().map(|library| blocks::nixl(&bench, library, false)));
+    if arguments.nvbandwidth.is_some() {
+        matchups.push(blocks::on_gpu(&bench));
+        matchups.extend(arguments.nixl.iter().map(|library| blocks::nixl(&bench, library, true)));
+    }
     let is_wanted =
         |name: &str| arguments.filters.iter().any(|filter| matchup::has_words(name, filter));
     matchups.retain(|matchup| arguments.filters.is_empty() || is_wanted(&matchup.name));

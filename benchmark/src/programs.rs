@@ -161,7 +161,12 @@ fn counted<'a>(
 impl Bench {
     /// Runs putget. Each result is named `putget`, followed by the case's id.
     pub fn putget<'a>(&'a self, stack: &Stack, flags: &str) -> Runner<'a> {
-        let [initiator, target] = self.cpus;
+        self.putget_scenario(stack, "", flags)
+    }
+
+    /// Like [`Self::putget`], but with the text of a scenario file, unless that is empty.
+    pub fn putget_scenario<'a>(&'a self, stack: &Stack, scenario: &str, flags: &str) -> Runner<'a> {
+        let ([initiator, target], scenario) = (self.cpus, scenario.to_owned());
         let length = if flags.contains("--duration") {
             String::new()
         } else {
@@ -172,12 +177,14 @@ impl Bench {
             format!("run {flags} {length} --repeats 1 --cpus {initiator},{target}"),
         );
         Box::new(move || {
-            let folder = tempfile::tempdir()?;
+            let (folder, file) = (tempfile::tempdir()?, tempfile::NamedTempFile::new()?);
+            std::fs::write(&file, &scenario)?;
             output(
                 stack
                     .command("")
                     .arg(&self.putget)
                     .args(flags.split_whitespace())
+                    .args((!scenario.is_empty()).then(|| file.path()))
                     .arg("--out")
                     .arg(folder.path()),
             )?;
@@ -250,9 +257,23 @@ impl Bench {
             let printed = output(Stack::default().command("").arg(tool).arg("-t").args(tests))?;
             let sum = |line: &str| {
                 let (name, speed) = line.strip_prefix("SUM ")?.split_once(' ')?;
-                Some((name.to_owned(), speed.trim().parse::<f64>().ok()? * 1e9))
+                let figure: f64 = speed.trim().parse().ok()?;
+                // A latency is the nanoseconds for a pointer of 8 bytes.
+                Some((
+                    name.to_owned(),
+                    if name.contains("latency") { 8e9 / figure } else { figure * 1e9 },
+                ))
             };
-            Ok(printed.lines().filter_map(sum).collect())
+            let mut results: Vec<_> = printed.lines().filter_map(sum).collect();
+            // nvbandwidth reports each direction of a two-way copy as a test of its own.
+            for kind in ["ce", "sm"] {
+                let both = results
+                    .iter()
+                    .filter(|(name, _)| name.ends_with(&format!("bidirectional_memcpy_{kind}")));
+                let total = both.map(|(_, speed)| *speed).reduce(|a, b| a + b);
+                results.extend(total.map(|speed| (format!("both_ways_{kind}"), speed)));
+            }
+            Ok(results)
         })
     }
 }

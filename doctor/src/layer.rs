@@ -29,13 +29,14 @@ pub enum Layer {
     Ucx,
     Fabric,
     Mercury,
+    Nixl,
 }
 
 impl Layer {
     /// The layers that correspond to a back end with a library. Each has the same name as its back
     /// end.
-    pub const LIBRARIES: [Self; 5] =
-        [Self::Cuda, Self::Verbs, Self::Ucx, Self::Fabric, Self::Mercury];
+    pub const LIBRARIES: [Self; 6] =
+        [Self::Cuda, Self::Verbs, Self::Ucx, Self::Fabric, Self::Mercury, Self::Nixl];
 
     pub fn of(case: &Case) -> Self {
         match Self::LIBRARIES.into_iter().find(|layer| layer.to_string() == case.transport) {

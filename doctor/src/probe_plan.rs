@@ -143,6 +143,7 @@ pub fn stacks(doctor_options: &DoctorOptions, machines: Sides<Machine>) -> Vec<P
     plan.ucx();
     plan.fabric();
     plan.mercury();
+    plan.nixl();
     plan.others();
     plan.stacks.retain(|stack| !stack.cases.is_empty());
     plan.stacks
@@ -155,6 +156,8 @@ struct ProbePlan<'a> {
 }
 
 const HOST: Memory = Memory::of(MemoryKind::Host);
+/// The kinds of GPU memory that PyTorch, vLLM and NCCL allocate.
+const FRAMEWORK_KINDS: [MemoryKind; 2] = [MemoryKind::CudaVmm, MemoryKind::CudaPool];
 const BASIC_OPS: &[Op] = &[Op::Put, Op::Get, Op::Send];
 
 impl ProbePlan<'_> {
@@ -216,7 +219,17 @@ impl ProbePlan<'_> {
         let small: Vec<Case> = pairs
             .flat_map(|memory| ops.iter().map(move |&op| Case { op, memory, ..base.clone() }))
             .collect();
-        let large: Vec<Case> = small.iter().cloned().map(large).collect();
+        // Unless the user names them, the frameworks' kinds get only one large transfer each.
+        let has_gpus = Side::BOTH.into_iter().all(|side| self.has_gpu(side));
+        let adds_frameworks = has_gpus
+            && self.doctor_options.memory.is_empty()
+            && kinds.iter().any(|memory| memory.on_device());
+        let frameworks = FRAMEWORK_KINDS.into_iter().filter(|_| adds_frameworks).map(|kind| Case {
+            op: ops[0],
+            memory: SrcDst::same(Memory::of(kind)),
+            ..base.clone()
+        });
+        let large: Vec<Case> = small.iter().cloned().chain(frameworks).map(large).collect();
         self.add(name, [small, large].concat());
     }
 
@@ -261,13 +274,13 @@ impl ProbePlan<'_> {
         };
         let kinds = self.kinds();
         let regions = kinds.iter().flat_map(|&memory| {
-            [SMALL_REGION, LARGE_REGIONS[usize::from(memory.kind == MemoryKind::Cuda)]]
+            [SMALL_REGION, LARGE_REGIONS[usize::from(memory.kind.stays_on_gpu())]]
                 .map(|size| region(&base, memory, size))
         });
         self.add("verbs", regions.collect());
         for method in ["dmabuf", "peermem"] {
             let base = with_option(base.clone(), "gpu-registration", method);
-            let on_gpus = kinds.iter().filter(|memory| memory.kind == MemoryKind::Cuda);
+            let on_gpus = kinds.iter().filter(|memory| memory.kind.stays_on_gpu());
             self.add(
                 format!("verbs {method}"),
                 on_gpus.map(|&gpu| region(&base, gpu, SMALL_REGION)).collect(),
@@ -332,6 +345,14 @@ impl ProbePlan<'_> {
         let Some(base) = self.library(Layer::Mercury) else { return };
         let protocols = ["na+sm", "ofi+shm", "ofi+tcp", "ofi+verbs", "ucx"];
         self.add_carriers(&base, "protocol", &protocols, &[Op::Rendezvous]);
+    }
+
+    fn nixl(&mut self) {
+        let Some(base) = self.library(Layer::Nixl) else { return };
+        // NIXL is slow to start for each probe, and its users move data between buffers of one kind.
+        for kind in self.kinds() {
+            self.add_transfers("nixl", &base, &[Op::Put, Op::Get], &[kind]);
+        }
     }
 
     /// Gives default probes to each back end that has none of its own. [`Self::host`] probes either

@@ -1,6 +1,7 @@
 //! A case together with its outcome, in the form that the rules read.
 
 use bench_core::model::case::{Case, Mode, Op};
+use bench_core::model::memory::MemoryKind;
 use bench_core::model::outcome::Outcome;
 use bench_core::model::path::{DataPath, Lane};
 use bench_core::model::record::TrialRecord;
@@ -58,7 +59,7 @@ impl ProbeResult {
             _ => None,
         });
         let Sides { initiator, target } = &trial.log;
-        let is_bulk = case.mode == Mode::Bandwidth && case.size >= MIN_BULK;
+        let is_bulk = case.mode == Mode::Bandwidth && case.bytes() >= MIN_BULK;
         Some(Self {
             stack: stack.into(),
             case: case.clone(),
@@ -158,8 +159,19 @@ impl ProbeResult {
         self.case.option("provider").or(self.case.option("protocol")).unwrap_or_default()
     }
 
+    /// Whether the transfer is by UCX or by NIXL's UCX plugin, which makes the same calls.
+    pub fn is_ucx_itself(&self) -> bool {
+        self.by("ucx")
+            || self.by("nixl") && self.case.option("plugin").is_none_or(|name| name == "UCX")
+    }
+
+    /// Whether a buffer is VMM or pool memory, as frameworks allocate it.
+    pub fn has_framework_memory(&self) -> bool {
+        self.case.memory.has(MemoryKind::CudaVmm) || self.case.memory.has(MemoryKind::CudaPool)
+    }
+
     pub fn uses_ucx(&self) -> bool {
-        self.by("ucx") || self.by("mercury") && self.carrier().starts_with("ucx")
+        self.is_ucx_itself() || self.by("mercury") && self.carrier().starts_with("ucx")
     }
 
     pub fn uses_fabric(&self) -> bool {
@@ -208,16 +220,16 @@ impl ProbeResult {
 
     /// Whether this transfer should be about as fast as `other`. Both must have the same load. In
     /// addition, either both use the same stack, or `other` is a plain CUDA copy and this transfer
-    /// crosses no network.
+    /// crosses no network. Blocks are an exception, because no library can match a gather kernel.
     fn should_match(&self, other: &Self) -> bool {
         let (mine, its) = (&self.case, &other.case);
         let load = |c: &Case| {
             (
                 c.memory,
-                c.size,
+                (c.size, c.blocks, c.block_layout),
                 c.window,
                 c.threads,
-                c.bidirectional,
+                (c.bidirectional, c.is_opposite),
                 c.working_set,
                 c.rate,
                 c.pattern,
@@ -226,7 +238,8 @@ impl ProbeResult {
         let is_same_stack =
             (&mine.transport, &mine.options, &mine.env) == (&its.transport, &its.options, &its.env);
         load(mine) == load(its)
-            && (is_same_stack || other.by("cuda") && !self.over_rdma() && !self.over_tcp())
+            && (is_same_stack
+                || other.by("cuda") && !mine.has_blocks() && !self.over_rdma() && !self.over_tcp())
     }
 }
 

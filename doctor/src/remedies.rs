@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bench_core::Cause;
 use bench_core::model::case::{Case, Op, TrialLength};
+use bench_core::model::memory::{Memory, MemoryKind, SrcDst};
 use bench_core::model::outcome::Outcome;
 
 use crate::machine::Machine;
@@ -18,6 +19,8 @@ enum Change {
     Variable(&'static str, String),
     Option(&'static str, &'static str),
     Op(Op),
+    /// Replaces VMM and pool memory with that of `cuMemAlloc`.
+    PlainMemory,
 }
 
 impl Change {
@@ -26,6 +29,14 @@ impl Change {
             Self::Variable(name, value) => with_variable(case.clone(), name, value),
             Self::Option(name, value) => with_option(case.clone(), name, value),
             Self::Op(op) => Case { op: *op, ..case.clone() },
+            Self::PlainMemory => {
+                let [source, destination] =
+                    case.memory.both().map(|&memory| match memory.kind.stays_on_gpu() {
+                        true => Memory { kind: MemoryKind::Cuda, ..memory },
+                        false => memory,
+                    });
+                Case { memory: SrcDst { source, destination }, ..case.clone() }
+            }
         }
     }
 }
@@ -36,6 +47,7 @@ impl std::fmt::Display for Change {
             Self::Variable(name, value) => write!(f, "{name}={value}"),
             Self::Option(name, value) => write!(f, "{name} {value}"),
             Self::Op(op) => write!(f, "op {op}"),
+            Self::PlainMemory => f.write_str("memory cuda"),
         }
     }
 }
@@ -77,6 +89,8 @@ fn changes(probe: &ProbeResult, machine: Machine, is_remote: bool) -> Vec<Change
         .map(|(_, name, value)| Change::Variable(name, value.into()))
         .collect();
 
+    changes
+        .splice(0..0, (probe.has_framework_memory() && !is_refused).then_some(Change::PlainMemory));
     let (by_fabric, by_mercury) = (probe.by("fabric"), probe.by("mercury"));
     let options = [
         (verbs && on_gpu && fails, "gpu-registration", "peermem"),

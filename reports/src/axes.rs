@@ -27,7 +27,7 @@ pub fn of(case: &Case) -> Axes {
 /// The id of a case with just these axes.
 pub fn id(axes: &Axes) -> String {
     let word = |(name, value): &(String, String)| match name.as_str() {
-        "bidirectional" => name.clone(),
+        "bidirectional" if value == "true" => name.clone(),
         _ if FIRST.contains(&name.as_str()) => value.clone(),
         _ => format!("{name}={value}"),
     };

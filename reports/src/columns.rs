@@ -26,6 +26,16 @@ pub fn columns(rows: &[(&Row, &Stats)], common: &[String]) -> Vec<Column> {
         Column::numeric("size", rows.iter().map(|(row, _)| format_size(row.case.size))),
         words("with", &|row, _| own_details(row.case, common).join(" ")),
         figure("mean", &|stats| Some(format_time(stats.mean_ns))),
+        figure("prepare", &|stats| Some(format_time(stats.request?.prepare_ns))),
+        figure("post", &|stats| Some(format_time(stats.request?.post_ns))),
+        figure("transfer", &|stats| stats.request?.transfer_ns.map(format_time)),
+        Column::numeric(
+            "per block",
+            rows.iter().map(|(row, stats)| {
+                let each = stats.mean_ns / f64::from(row.case.blocks);
+                stats.request.map(|_| format_time(each)).unwrap_or_default()
+            }),
+        ),
         figure("on device", &|stats| stats.device_mean_ns.map(format_time)),
         figure("p50", &|stats| time(stats.percentiles.p50).filter(|_| !stats.has_local_times())),
         figure("p99", &|stats| time(stats.percentiles.p99).filter(|_| !stats.has_local_times())),

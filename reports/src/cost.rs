@@ -124,7 +124,7 @@ impl Metric {
 
 fn from_elapsed_time(case: &Case, ns_per_operation: f64) -> f64 {
     match Unit::of(case) {
-        Unit::NsPerByte => ns_per_operation / case.size as f64,
+        Unit::NsPerByte => ns_per_operation / case.bytes() as f64,
         Unit::Ns => ns_per_operation * side_by_side(case),
     }
 }

@@ -47,7 +47,7 @@ const COLUMNS: &[Column] = &[
     ("working_set_bytes", |row| match &row.stats {
         Some(_) => own(row, |f| Some(f.trials[0].working_set_bytes)),
         None if row.case.working_set == WorkingSet::Auto => String::new(),
-        None => row.case.buffers().saturating_mul(row.case.size).to_string(),
+        None => row.case.buffers().saturating_mul(row.case.bytes()).to_string(),
     }),
     ("samples", |row| cell(row, |f| f.percentiles.samples)),
     ("sample_every", |row| own(row, |f| f.trials.iter().map(|t| t.sample_every).max())),
@@ -63,6 +63,12 @@ const COLUMNS: &[Column] = &[
     ("together_bytes_per_s", |row| cell(row, |_| row.together_bytes_per_s().map(rounded))),
     ("slow", |row| row.outliers.join("; ")),
     ("device_mean_ns", |row| cell(row, |f| f.device_mean_ns.map(rounded))),
+    ("blocks", |row| row.case.blocks.to_string()),
+    ("block_layout", |row| optional(row.case.has_blocks().then_some(row.case.block_layout))),
+    ("prepare_ns", |row| cell(row, |f| Some(rounded(f.request?.prepare_ns)))),
+    ("post_ns", |row| cell(row, |f| Some(rounded(f.request?.post_ns)))),
+    ("transfer_ns", |row| cell(row, |f| f.request?.transfer_ns.map(rounded))),
+    ("model", |row| row.case.model.clone().unwrap_or_default()),
 ];
 
 /// Formats a result. The cell is empty if the result is unknown.

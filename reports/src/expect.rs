@@ -92,7 +92,7 @@ impl Limits<'_> {
                 Some("this operation moves no data, so it cannot meet min-bandwidth".into())
             }
             Expectation::MinBandwidth(least) => {
-                self.at_least("min-bandwidth", least, case.size as f64, format_bandwidth)
+                self.at_least("min-bandwidth", least, case.bytes() as f64, format_bandwidth)
             }
             Expectation::MinRate(least) => self.at_least("min-rate", least, 1.0, format_rate),
             Expectation::MaxLatency(_) if case.mode == Mode::Bandwidth && case.rate.is_none() => {

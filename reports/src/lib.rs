@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod accept;
+mod answer;
 mod axes;
 mod chart;
 mod columns;

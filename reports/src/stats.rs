@@ -21,6 +21,8 @@ pub(crate) struct Stats<'r> {
     pub spread: Option<f64>,
     /// The time per operation, measured by the device's own clock.
     pub device_mean_ns: Option<f64>,
+    /// Only for a case with `blocks`.
+    pub request: Option<RequestSplit>,
     pub ceiling_share: Option<f64>,
     /// The percentiles of all repeats together.
     pub percentiles: Percentiles,
@@ -28,6 +30,42 @@ pub(crate) struct Stats<'r> {
     pub warnings: Vec<Warning>,
     /// Whether the run ended before the case had all of its repeats, or in the middle of a repeat.
     pub is_cut_short: bool,
+}
+
+/// The parts of one request's time, as medians over the repeats.
+#[derive(Clone, Copy)]
+pub(crate) struct RequestSplit {
+    pub prepare_ns: f64,
+    pub post_ns: f64,
+    /// The rest of the time until the last block has arrived. It is unknown if the times are local.
+    pub transfer_ns: Option<f64>,
+}
+
+impl RequestSplit {
+    fn of(case: &Case, trials: &[&Measurement]) -> Option<Self> {
+        let of_trial = |trial: &&Measurement| {
+            let (times, count) = (trial.request_times?, trial.operations as f64);
+            let (prepare_ns, post_ns) =
+                (times.prepare_ns as f64 / count, times.post_ns as f64 / count);
+            let whole = match case.mode {
+                Mode::Bandwidth if trial.completion == Completion::Local => None,
+                Mode::Bandwidth => trial.histogram.as_ref()?.decode().ok()?.mean(),
+                _ => Some(mean_ns(case, trial)),
+            };
+            let transfer_ns = whole.map(|whole| (whole - prepare_ns - post_ns).max(0.0));
+            Some(Self { prepare_ns, post_ns, transfer_ns })
+        };
+        let all: Vec<Self> = trials.iter().map(of_trial).collect::<Option<_>>()?;
+        Some(Self {
+            prepare_ns: median(all.iter().map(|split| split.prepare_ns).collect()),
+            post_ns: median(all.iter().map(|split| split.post_ns).collect()),
+            transfer_ns: all
+                .iter()
+                .map(|split| split.transfer_ns)
+                .collect::<Option<_>>()
+                .map(median),
+        })
+    }
 }
 
 impl<'r> Stats<'r> {
@@ -82,6 +120,7 @@ impl<'r> Stats<'r> {
             bytes_per_s,
             spread: (trials.len() > 1).then(|| (highest - lowest) / mean_ns),
             device_mean_ns: on_device.map(median),
+            request: RequestSplit::of(case, &trials),
             ceiling_share: bytes_per_s
                 .zip(trials[0].ceiling)
                 .map(|(speed, ceiling)| speed / ceiling),

@@ -53,6 +53,7 @@ pub fn table(summary: &Summary) -> String {
         lines.extend(finding.evidence.iter().map(|evidence| labelled("evidence", evidence)));
         lines.push(labelled("fix", &finding.fix));
     }
+    lines.extend(crate::answer::lines(summary).iter().map(|line| plain(line)));
     lines.push(format!("{}: {}", plain(&summary.run.header.name), summary.tally()));
     lines.join("\n")
 }

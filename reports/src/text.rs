@@ -27,6 +27,14 @@ pub fn count(number: usize, thing: &str) -> String {
     format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
 }
 
+/// Joins items as a sentence does, such as `a, b and c`.
+pub fn and_list(items: &[String]) -> String {
+    match items {
+        [first @ .., last] if !first.is_empty() => format!("{} and {last}", first.join(", ")),
+        _ => items.concat(),
+    }
+}
+
 /// Counts equal values and lists them in sorted order, such as `2 worse, 54 same`.
 pub fn tally<T: Ord + std::fmt::Display>(things: impl Iterator<Item = T>) -> String {
     let mut things: Vec<T> = things.collect();

@@ -16,6 +16,7 @@ const LIBRARY: &[(&str, &str)] = library!(
     "sweep",
     "gpu",
     "tensor",
+    "kv-cache",
     "bulk-tensor",
     "gpu-registration",
     "asymmetric-rendezvous",

@@ -1,6 +1,7 @@
 //! A value as the user wrote it, with the place where it was written.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +20,12 @@ pub struct ScenarioError {
 }
 
 impl SourceLocation {
+    /// The folder at which a relative path in a value starts.
+    pub fn folder(&self) -> &Path {
+        let Self::Line { file, .. } = self else { return Path::new("") };
+        Path::new(&**file).parent().unwrap_or(Path::new(""))
+    }
+
     pub fn error(&self, message: impl Into<String>) -> ScenarioError {
         ScenarioError { location: self.clone(), message: message.into() }
     }

@@ -4,16 +4,19 @@ use std::collections::BTreeSet;
 
 use bench_core::Side;
 use bench_core::measure::backend::Descriptor;
-use bench_core::model::case::{Case, Effort, Mode, Op, WorkingSet};
+use bench_core::model::case::{BlockLayout, Case, Effort, Mode, Op, WorkingSet};
 use bench_core::model::choices;
 use bench_core::model::memory::SrcDst;
 use bench_core::model::options::OptionSpec;
 
 use crate::entry::{ScenarioError, SourceLocation};
 use crate::key_set::{KeySet, Setting};
+use crate::kv_cache::{DEFAULT_PAGE_TOKENS, DEFAULT_TOKENS, Request, Shape};
+use crate::values::Directions;
 
 pub const DEFAULT_MODES: &[Mode] = &[Mode::Latency, Mode::Bandwidth];
 pub const DEFAULT_SIZES: &[u64] = &[8, 4 << 10, 2 << 20];
+const DEFAULT_BLOCK_SIZES: &[u64] = &[16 << 10];
 const DEFAULT_WINDOW: u32 = 32;
 
 pub fn transports<'r>(key_set: &KeySet, registry: &'r [Descriptor]) -> Vec<&'r Descriptor> {
@@ -70,9 +73,9 @@ pub fn check_library(key_set: &KeySet, transports: &[&Descriptor]) -> Result<(),
 }
 
 /// Replaces each case with one copy for each value. If `values` is `None`, nothing changes.
-fn vary<T: Clone>(cases: &mut Vec<Case>, values: Option<&[T]>, set: impl Fn(&mut Case, T)) {
+fn vary<C: Clone, T: Clone>(cases: &mut Vec<C>, values: Option<&[T]>, set: impl Fn(&mut C, T)) {
     let Some(values) = values else { return };
-    let with = |case: &Case, value: &T| {
+    let with = |case: &C, value: &T| {
         let mut case = case.clone();
         set(&mut case, value.clone());
         case
@@ -80,9 +83,38 @@ fn vary<T: Clone>(cases: &mut Vec<Case>, values: Option<&[T]>, set: impl Fn(&mut
     *cases = cases.iter().flat_map(|case| values.iter().map(|value| with(case, value))).collect();
 }
 
+/// The requests that a test's models give, if it has any.
+fn shapes(key_set: &KeySet) -> Result<Option<Vec<Shape>>, ScenarioError> {
+    let Some(models) = &key_set.model else {
+        let keys = ["tokens", "page-tokens", "tensor-parallel", "kv-dtype"];
+        let stray = keys.into_iter().find_map(|key| key_set.locations.get_key_value(key));
+        let refuse = |(key, location): (_, &SourceLocation)| {
+            Err(location.error(format!("`{key}` describes a model's request, so it needs `model`")))
+        };
+        return stray.map_or(Ok(None), refuse);
+    };
+    let (tokens, page_tokens) = (DEFAULT_TOKENS, DEFAULT_PAGE_TOKENS);
+    let requests = &mut vec![Request { tokens, page_tokens, gpus: None, element_bytes: None }];
+    vary(requests, key_set.element_bytes.as_deref(), |request, bytes| {
+        request.element_bytes = Some(bytes)
+    });
+    vary(requests, key_set.tensor_parallel.as_deref(), |request, gpus| request.gpus = Some(gpus));
+    vary(requests, key_set.page_tokens.as_deref(), |request, count| request.page_tokens = count);
+    vary(requests, key_set.tokens.as_deref(), |request, count| request.tokens = count);
+    let shapes =
+        models.iter().flat_map(|model| requests.iter().map(|&request| model.shape(request)));
+    let location = key_set.locations.get("tokens").unwrap_or(&key_set.locations["model"]);
+    shapes.collect::<Result<_, _>>().map(Some).map_err(|message| location.error(message))
+}
+
 /// Returns a test's cases for one back end. They may include duplicates and impossible cases.
 pub fn cases(key_set: &KeySet, transport: &Descriptor) -> Result<Vec<Case>, ScenarioError> {
-    let mut all = Vec::new();
+    let (mut all, shapes) = (Vec::new(), shapes(key_set)?);
+    let has_blocks = shapes.is_some() || key_set.blocks.iter().flatten().any(|&blocks| blocks > 1);
+    if key_set.block_layout.is_some() && key_set.blocks.is_none() && !has_blocks {
+        let message = "`block-layout` needs `blocks` or `model`";
+        return Err(key_set.locations["block-layout"].error(message));
+    }
     for &op in key_set.op.as_deref().unwrap_or(&[Op::Put]) {
         let mut base = Case::new(transport.name, op, Mode::Latency, 8);
         base.effort = key_set.effort.applied_to(Effort::default());
@@ -103,7 +135,15 @@ pub fn cases(key_set: &KeySet, transport: &Descriptor) -> Result<Vec<Case>, Scen
             case.window = if case.mode == Mode::Bandwidth { window } else { 1 };
         });
         vary(cases, key_set.threads.as_deref(), |case, threads| case.threads = threads);
-        vary(cases, key_set.bidirectional.as_deref(), |case, both| case.bidirectional = both);
+        vary(cases, key_set.bidirectional.as_deref(), |case, directions| {
+            case.bidirectional = directions != Directions::One;
+            case.is_opposite = directions == Directions::Opposite;
+        });
+        vary(cases, shapes.as_deref(), |case, shape| shape.apply(case));
+        vary(cases, key_set.blocks.as_deref(), |case, blocks| case.blocks = blocks);
+        vary(cases, key_set.block_layout.as_deref(), |case, layout| {
+            case.block_layout = if case.has_blocks() { layout } else { BlockLayout::default() };
+        });
         vary(cases, key_set.working_set.as_deref().or(Some(&[WorkingSet::Auto])), |case, set| {
             let is_one = set == WorkingSet::Auto && !case.may_stream_within_a_gpu();
             case.working_set = if is_one { WorkingSet::Buffers(1) } else { set };
@@ -112,7 +152,8 @@ pub fn cases(key_set: &KeySet, transport: &Descriptor) -> Result<Vec<Case>, Scen
         vary(cases, key_set.offset.as_deref(), |case, offset| case.offset = offset);
         vary(cases, key_set.numa.as_deref(), |case, nodes| case.numa = Some(nodes));
         vary(cases, key_set.cpus.as_deref(), |case, cpus| case.cpus = Some(cpus));
-        let usual_sizes = (!op.is_atomic()).then_some(DEFAULT_SIZES);
+        let usual_sizes = if has_blocks { DEFAULT_BLOCK_SIZES } else { DEFAULT_SIZES };
+        let usual_sizes = (!op.is_atomic() && shapes.is_none()).then_some(usual_sizes);
         vary(cases, key_set.size.as_deref().or(usual_sizes), |case, size| case.size = size);
         all.append(cases);
     }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use bench_core::measure::backend::Descriptor;
-use bench_core::model::case::{Expectation, Mode, Op, THREADS, TrialLength, WINDOWS, WorkingSet};
+use bench_core::model::case::{
+    BLOCKS, BlockLayout, Expectation, Mode, Op, THREADS, TrialLength, WINDOWS, WorkingSet,
+};
 use bench_core::model::memory::{Memory, SrcDst};
 use bench_core::model::outcome::Outcome;
 use bench_core::model::traffic::TrafficPattern;
@@ -14,6 +16,8 @@ use strum::VariantArray;
 
 use crate::effort::EffortKeys;
 use crate::entry::{Entry, ScenarioError, SourceLocation, Value};
+use crate::kv_cache::{self, Model};
+use crate::values::Directions;
 use crate::{keys, values};
 
 /// An option or an environment variable, and the side that it applies to. `None` means both sides.
@@ -39,9 +43,17 @@ pub struct KeySet {
     pub mode: Option<Vec<Mode>>,
     pub memory: Option<Vec<SrcDst<Memory>>>,
     pub size: Option<Vec<u64>>,
+    pub blocks: Option<Vec<u32>>,
+    pub block_layout: Option<Vec<BlockLayout>>,
+    pub model: Option<Vec<Model>>,
+    pub tokens: Option<Vec<u32>>,
+    pub page_tokens: Option<Vec<u32>>,
+    pub tensor_parallel: Option<Vec<u32>>,
+    /// The bytes of each `kv-dtype`.
+    pub element_bytes: Option<Vec<u64>>,
     pub window: Option<Vec<u32>>,
     pub threads: Option<Vec<u32>>,
-    pub bidirectional: Option<Vec<bool>>,
+    pub bidirectional: Option<Vec<Directions>>,
     pub working_set: Option<Vec<WorkingSet>>,
     pub rate: Option<Vec<f64>>,
     pub offset: Option<Vec<u64>>,
@@ -68,6 +80,10 @@ impl KeySet {
             }
             key_set.set(key, entry, registry)?;
         }
+        if key_set.model.is_some() && (key_set.size.is_some() || key_set.blocks.is_some()) {
+            let message = "`model` gives the size and the blocks, so leave those keys out";
+            return Err(key_set.locations["model"].error(message));
+        }
         Ok(key_set)
     }
 
@@ -91,13 +107,25 @@ impl KeySet {
             }
             "memory" => self.memory = Some(entry.axis(|text| SrcDst::parse(text, str::parse))?),
             "size" => self.size = Some(entry.axis(values::sizes)?.concat()),
+            "blocks" => self.blocks = Some(entry.axis(number(BLOCKS))?),
+            "block-layout" => {
+                self.block_layout =
+                    Some(entry.axis(|text| choices::choose(key, text, BlockLayout::VARIANTS))?)
+            }
+            "model" => {
+                self.model = Some(entry.axis(|text| Model::find(text, entry.location.folder()))?)
+            }
+            "tokens" => self.tokens = Some(entry.axis(number(kv_cache::TOKENS))?),
+            "page-tokens" => self.page_tokens = Some(entry.axis(number(kv_cache::TOKENS))?),
+            "tensor-parallel" => self.tensor_parallel = Some(entry.axis(number(kv_cache::GPUS))?),
+            "kv-dtype" => self.element_bytes = Some(entry.axis(kv_cache::element_bytes)?),
             "pattern" => {
                 self.pattern =
                     Some(entry.axis(|text| choices::choose(key, text, TrafficPattern::VARIANTS))?)
             }
             "window" => self.window = Some(entry.axis(number(WINDOWS))?),
             "threads" => self.threads = Some(entry.axis(number(THREADS))?),
-            "bidirectional" => self.bidirectional = Some(entry.axis(values::boolean)?),
+            "bidirectional" => self.bidirectional = Some(entry.axis(values::directions)?),
             "working-set" => self.working_set = Some(entry.axis(values::working_set)?),
             "rate" => self.rate = Some(entry.axis(values::rate)?),
             "offset" => self.offset = Some(entry.axis(values::bytes)?),
@@ -210,6 +238,12 @@ impl KeySet {
                 top.settings.contains_key(&Setting { backend, side, ..setting.clone() })
             })
         });
+        // A model and a shape replace each other.
+        if top.model.is_some() {
+            (low.size, low.blocks) = (None, None);
+        } else if top.size.is_some() || top.blocks.is_some() {
+            low.model = None;
+        }
         low.settings.extend(top.settings);
         low.expect.extend(top.expect);
         low.locations.extend(top.locations);
@@ -219,6 +253,13 @@ impl KeySet {
             mode: top.mode.or(low.mode),
             memory: top.memory.or(low.memory),
             size: top.size.or(low.size),
+            blocks: top.blocks.or(low.blocks),
+            block_layout: top.block_layout.or(low.block_layout),
+            model: top.model.or(low.model),
+            tokens: top.tokens.or(low.tokens),
+            page_tokens: top.page_tokens.or(low.page_tokens),
+            tensor_parallel: top.tensor_parallel.or(low.tensor_parallel),
+            element_bytes: top.element_bytes.or(low.element_bytes),
             window: top.window.or(low.window),
             threads: top.threads.or(low.threads),
             bidirectional: top.bidirectional.or(low.bidirectional),
@@ -243,11 +284,12 @@ impl KeySet {
         })
     }
 
-    /// Whether any key is set that says what to measure: transport, op, mode, memory or size.
+    /// Whether any key is set that says what to measure: transport, op, mode, memory, size or a request.
     pub fn names_cases(&self) -> bool {
-        keys::KEYS
-            .iter()
-            .any(|key| key.group == keys::WHAT && self.locations.contains_key(key.name))
+        keys::KEYS.iter().any(|key| {
+            [keys::WHAT, keys::REQUESTS].contains(&key.group)
+                && self.locations.contains_key(key.name)
+        })
     }
 }
 

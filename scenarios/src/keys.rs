@@ -19,6 +19,8 @@ const fn key(
 
 pub const WHAT: &str =
     "What to measure (each takes a comma-separated list, and every combination is run)";
+pub const REQUESTS: &str =
+    "Requests of many blocks, as in a paged KV cache (these also take lists)";
 const LOAD: &str = "Load and placement (these also take lists)";
 pub const EFFORT: &str = "Effort";
 pub const LIMITS: &str = "Expectations (each must hold for every repeat and every pair of ranks)";
@@ -48,16 +50,52 @@ pub const KEYS: &[Key] = &[
         WHAT,
         "memory",
         "SOURCE:DESTINATION",
-        "The memory kinds: host, huge, pinned, cuda or cuda-managed. A single kind applies to \
-         both ends. Under a launcher, cuda is the rank's own GPU; cuda@1 selects GPU 1, and \
-         cuda@{local-rank} the GPU with the local rank's number [default: host; for transport cuda, pinned:cuda]",
+        "The memory kinds: host, huge, pinned, cuda, cuda-vmm, cuda-pool or cuda-managed. A single \
+         kind applies to both ends. Under a launcher, cuda is the rank's own GPU; cuda@1 selects GPU \
+         1, and cuda@{local-rank} the GPU with the local rank's number [default: host; for \
+         transport cuda, pinned:cuda]",
     ),
     key(
         WHAT,
         "size",
         "BYTES",
         "The message size, such as 40, 4KiB or 4k (4096). A range such as 8..4MiB gives its \
-         powers of two [default: 8,4KiB,2MiB]",
+         powers of two [default: 8,4KiB,2MiB; with blocks, 16KiB]",
+    ),
+    key(
+        REQUESTS,
+        "blocks",
+        "N",
+        "The number of separate blocks of `size` bytes that one operation moves [default: 1]",
+    ),
+    key(
+        REQUESTS,
+        "block-layout",
+        "LAYOUT",
+        "Where the blocks lie: scattered (in another random order on each side), strided or \
+         contiguous [default: scattered]",
+    ),
+    key(
+        REQUESTS,
+        "model",
+        "NAME|FILE",
+        "Take blocks and size from a Hugging Face config.json, or from llama-3.1-8b, llama-3.1-70b, \
+         qwen3-8b, qwen3-235b or deepseek-r1",
+    ),
+    key(REQUESTS, "tokens", "N", "The number of tokens in the model's request [default: 1024]"),
+    key(REQUESTS, "page-tokens", "N", "The number of tokens in a page of the cache [default: 16]"),
+    key(
+        REQUESTS,
+        "tensor-parallel",
+        "N",
+        "The number of GPUs that share the model's heads [default: 1; 8 for the large built-in \
+         models]",
+    ),
+    key(
+        REQUESTS,
+        "kv-dtype",
+        "TYPE",
+        "The type of the cache's elements: fp8, fp16, bf16 or fp32 [default: the model's]",
     ),
     key(
         LOAD,
@@ -78,7 +116,13 @@ pub const KEYS: &[Key] = &[
         "N",
         "The number of threads on each side, each with its own connection [default: 1]",
     ),
-    key(LOAD, "bidirectional", "BOOL", "Start operations from both sides at once [default: false]"),
+    key(
+        LOAD,
+        "bidirectional",
+        "BOOL",
+        "Start operations from both sides at once. With `opposite`, the target's go from the \
+         destination's kind of memory to the source's [default: false]",
+    ),
     key(
         LOAD,
         "working-set",

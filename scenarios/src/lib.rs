@@ -14,6 +14,7 @@ mod expand;
 mod file;
 mod key_set;
 mod keys;
+mod kv_cache;
 pub mod perftest;
 mod plan;
 mod plan_size;

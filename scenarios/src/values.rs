@@ -58,9 +58,21 @@ pub fn sizes(text: &str) -> Result<Vec<u64>> {
     Ok(sizes)
 }
 
-pub fn boolean(text: &str) -> Result<bool> {
-    let word = choices::choose("truth value", text, &["true", "false", "yes", "no", "on", "off"])?;
-    Ok(matches!(word, "true" | "yes" | "on"))
+/// The values of `bidirectional`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Directions {
+    One,
+    Both,
+    Opposite,
+}
+
+pub fn directions(text: &str) -> Result<Directions> {
+    let words = ["true", "false", "yes", "no", "on", "off", "opposite"];
+    Ok(match choices::choose("truth value", text, &words)? {
+        "true" | "yes" | "on" => Directions::Both,
+        "opposite" => Directions::Opposite,
+        _ => Directions::One,
+    })
 }
 
 pub fn working_set(text: &str) -> Result<WorkingSet> {

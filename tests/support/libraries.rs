@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 fn build(name: &str, file_name: &str) -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     std::fs::create_dir_all(&folder).unwrap();
-    let flags = "-std=c++17 -O2 -fno-builtin -shared -fPIC -pthread -Wall -Werror -Wl,-Bsymbolic";
+    let flags = "-std=c++17 -O2 -fno-builtin -shared -fPIC -pthread -Wall -Werror -Wno-unknown-pragmas -Wl,-Bsymbolic";
     let mut compile = Command::new("c++");
     compile.args(flags.split(' ')).arg(format!("tests/support/{name}.cpp"));
     compile.arg("-o").arg(folder.join(file_name));

@@ -21,6 +21,8 @@ pub enum Need {
     /// Mercury 2.4 with its headers, under the prefix in `PUTGET_TEST_MERCURY`, or else in
     /// /usr/local.
     Mercury,
+    /// NIXL's wheel, unpacked in the folder in `PUTGET_TEST_NIXL_WHEEL`.
+    Nixl,
     /// rdma-core's headers, under the prefix in `PUTGET_TEST_RDMA_CORE`.
     RdmaCore,
     /// What ci/soft-roce-guest needs.
@@ -57,6 +59,7 @@ impl Need {
             Self::FabricOld => "fabric-old",
             Self::FabricNew => "fabric-new",
             Self::Mercury => "mercury",
+            Self::Nixl => "nixl-wheel",
             Self::RdmaCore => "rdma-core",
             Self::Guest => "guest",
             Self::Backend(name) | Self::Program(name) | Self::Shared(name) => name,
@@ -78,6 +81,7 @@ impl Need {
             | Self::FabricOld
             | Self::FabricNew
             | Self::Mercury
+            | Self::Nixl
             | Self::RdmaCore => self.find_library().is_some(),
             Self::Guest => std::env::var_os("PUTGET_TEST_GUEST").is_some(),
             Self::Backend(name) => {
@@ -118,10 +122,12 @@ impl Need {
         let file = match self {
             Self::FabricOld | Self::FabricNew => "libfabric.so.1",
             Self::Mercury => "libmercury.so.2",
+            Self::Nixl => "libnixl_capi.so",
             Self::RdmaCore => "libibverbs.so.1",
             _ => "libucp.so.0",
         };
-        let folders = ["lib".into(), format!("lib/{}-linux-gnu", std::env::consts::ARCH)];
+        let system = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
+        let folders = ["lib", &system, ".nixl_cu13.mesonpy.libs"];
         let mut paths = folders.iter().map(|folder| self.prefix().join(folder).join(file));
         paths.find(|path| path.exists()).map(|path| path.display().to_string())
     }

@@ -6,7 +6,7 @@
 // It has two GPUs, or as many as STAND_IN_GPUS says, up to eight. STAND_IN_BUSES lists their PCI
 // addresses, and cuInit takes STAND_IN_START_MS milliseconds.
 // STAND_IN_NO_PEER=1 takes peer access away; STAND_IN_FAIL=cuName makes that function fail, with
-// the code in STAND_IN_ERROR if that is set.
+// the code in STAND_IN_ERROR if that is set. With STAND_IN_NO_SHARING=1 it has no VMM and no pools.
 
 #include <fcntl.h>
 #include <sched.h>
@@ -172,8 +172,9 @@ int cuDeviceGet(int *device, int number) { return *device = visible.at(number), 
 int cuDeviceGetName(char *name, int len, int) { return snprintf(name, len, "Stand-in GPU"), OK; }
 int cuDeviceGetAttribute(int *value, int which, int) {
     // The memory clock is in kHz. These values give a peak copy rate of 64 GB/s.
-    enum { MEMORY_CLOCK = 36, BUS_WIDTH = 37, L2_SIZE = 38 };
+    enum { MEMORY_CLOCK = 36, BUS_WIDTH = 37, L2_SIZE = 38, VMM_DESCRIPTORS = 103, POOL_HANDLES = 119 };
     std::map<int, int> known = {{MULTIPROCESSORS, 2}, {MEMORY_CLOCK, 1000000}, {BUS_WIDTH, 512}, {L2_SIZE, 64 << 10}};
+    known[VMM_DESCRIPTORS] = known[POOL_HANDLES] = !getenv("STAND_IN_NO_SHARING");
     return *value = known[which], OK;
 }
 int cuDeviceGetPCIBusId(char *id, int len, int device) { return snprintf(id, len, "%s", bus_id(device).c_str()), OK; }
@@ -225,6 +226,44 @@ int cuIpcOpenMemHandle_v2(u64 *address, Handle handle, unsigned) {
     return map_device(address, open(path.c_str(), O_RDWR | O_CLOEXEC), handle.len);
 }
 int cuIpcCloseMemHandle(u64 address) { IN_CONTEXT; return release(address, true); }
+
+// A VMM allocation or a pool is a file, and its handle is the file's descriptor.
+int cuMemGetAllocationGranularity(size_t *bytes, const void *, int) { return *bytes = 2 << 20, OK; }
+int cuMemCreate(u64 *handle, size_t len, const void *, u64) {
+    IN_CONTEXT;
+    *handle = memfd_create("stand-in", MFD_CLOEXEC);
+    return len % (2 << 20) || ftruncate(*handle, len) ? INVALID : OK;
+}
+int cuMemExportToShareableHandle(int *file, u64 handle, int, u64) { IN_CONTEXT; return *file = dup(handle), OK; }
+int cuMemImportFromShareableHandle(u64 *handle, long file, int) { IN_CONTEXT; return *handle = dup(file), OK; }
+int cuMemRelease(u64 handle) { return close(handle) ? INVALID : OK; }
+int cuMemAddressReserve(u64 *address, size_t len, size_t, u64, u64) {
+    return *address = (u64)mmap(nullptr, len, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), OK;
+}
+int cuMemAddressFree(u64 address, size_t len) { return munmap((void *)address, len) ? INVALID : OK; }
+// No GPU can reach a mapping until it has been given access.
+int cuMemMap(u64 address, size_t len, size_t, u64 handle, u64) {
+    IN_CONTEXT;
+    if ((size_t)lseek(handle, 0, SEEK_END) != len) return INVALID;
+    return ranges[address] = {0, (u8 *)mmap(nullptr, len, PROT_READ | PROT_WRITE, MAP_SHARED, handle, 0), -1}, OK;
+}
+int cuMemSetAccess(u64 address, size_t len, const void *, size_t) { IN_CONTEXT; return ranges.at(address).len = len, OK; }
+int cuMemUnmap(u64 address, size_t len) {
+    IN_CONTEXT;
+    return ranges.count(address) ? (munmap(ranges[address].data, len), release(address, false)) : INVALID;
+}
+int cuMemPoolCreate(u64 *pool, const void *) { IN_CONTEXT; return *pool = memfd_create("stand-in", MFD_CLOEXEC), OK; }
+int cuMemPoolDestroy(u64 pool) { return cuMemRelease(pool); }
+int cuMemPoolSetAccess(u64, const void *, size_t) { IN_CONTEXT; return OK; }
+int cuPointerGetAttribute(u64 *pool, int, u64 address) { IN_CONTEXT; return *pool = ranges.at(address).file, OK; }
+int cuMemAllocFromPoolAsync(u64 *address, size_t len, u64 pool, Stream *) {
+    IN_CONTEXT;
+    return ftruncate(pool, len) ? INVALID : map_device(address, dup(pool), len);
+}
+int cuMemPoolExportToShareableHandle(int *file, u64 pool, int, u64) { IN_CONTEXT; return *file = dup(pool), OK; }
+int cuMemPoolImportFromShareableHandle(u64 *pool, long file, int, u64) { IN_CONTEXT; return *pool = dup(file), OK; }
+int cuMemPoolExportPointer(size_t *data, u64 address) { IN_CONTEXT; return *data = ranges.at(address).len, OK; }
+int cuMemPoolImportPointer(u64 *address, u64 pool, size_t *data) { IN_CONTEXT; return map_device(address, dup(pool), *data); }
 
 int cuMemcpyAsync(u64 to, u64 from, size_t len, Stream *stream) {
     IN_CONTEXT;
@@ -283,15 +322,26 @@ int cuLaunchKernel(const char *kernel, unsigned blocks, unsigned layers, unsigne
     IN_CONTEXT;
     std::string name = kernel;
     if (name == "resident") return start_resident(stream, blocks, *(KernelArgs *)arguments[0]);
-    int count = name == "fill" ? 7 : name == "check" ? 8 : 6;
-    u64 a[8] = {};
+    bool has_pattern = name == "fill" || name == "check";
+    int count = has_pattern ? 11 : name == "gather" ? 8 : 6;
+    u64 a[11] = {};
     for (int i = 0; i < count; i++) a[i] = *arguments[i];
-    if (name == "fill" || name == "check") {
+    if (has_pattern) {
         u8 *base = reach(a[0], a[1] + (a[4] - 1) * a[3] + a[2]);
-        if (!base) return ILLEGAL;
-        if (name == "fill") return submit(stream, [=] { fill(base, a[1], a[2], a[3], a[4], a[5], a[6]); });
-        u64 *result = (u64 *)reach(a[7], 16);
-        return submit(stream, [=] { check(base, a[1], a[2], a[3], a[4], a[5], a[6], result); });
+        u32 *origins = (u32 *)reach(a[7], 4 * a[8]);
+        u64 *result = (u64 *)reach(a[10], 16);
+        if (!base || (a[8] && !origins)) return ILLEGAL;
+        return submit(stream, [=] {
+            if (name == "fill") fill(base, a[1], a[2], a[3], a[4], a[5], a[6], origins, a[8], a[9], result);
+            else check(base, a[1], a[2], a[3], a[4], a[5], a[6], origins, a[8], a[9], result);
+        });
+    }
+    if (name == "gather" || name == "load_serially") {
+        u8 *to = reach(a[0], 1), *from = reach(a[1], 1);
+        u32 *list = (u32 *)reach(a[2], 8 * a[3]);
+        if (!to || !from || !list) return ILLEGAL;
+        if (name == "gather") return submit(stream, [=] { gather(to, from, list, a[3], a[4], a[5], a[6], a[7]); });
+        return submit(stream, [=] { load_serially(to, from, list, a[3], a[4], a[5]); });
     }
     u64 extent = name == "copy" ? (a[5] - 1) * a[3] + a[2] : a[2];
     u8 *first = reach(a[0], extent), *second = reach(a[1], extent);

@@ -14,6 +14,7 @@ mod faulty;
 mod gpu;
 mod memory;
 mod mercury;
+mod nixl;
 mod placement;
 mod shm;
 mod tcp;
@@ -30,6 +31,7 @@ pub static REGISTRY: &[Descriptor] = &[
     verbs::DESCRIPTOR,
     fabric::DESCRIPTOR,
     mercury::DESCRIPTOR,
+    nixl::DESCRIPTOR,
     #[cfg(feature = "self-check")]
     faulty::DESCRIPTOR,
 ];

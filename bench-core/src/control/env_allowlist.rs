@@ -17,6 +17,8 @@ const NAMES: &[&str] = &[
     "MLX5_SCATTER_TO_CQE",
     "MLX5_SHUT_UP_BF",
     "MLX5_SINGLE_THREADED",
+    "NIXL_LOG_LEVEL",
+    "NIXL_UCX_SGL_ENABLE",
     "RDMAV_FORK_SAFE",
     "RDMAV_HUGEPAGES_SAFE",
     "UCX_ADAPTIVE_PROGRESS",
@@ -96,7 +98,7 @@ mod tests {
                       UCX_POSIX_DIR UCX_MM_DIR UCX_CONFIG_DIR UCX_MEMTRACK_DEST UCX_PLUGIN_PATH \
                       FI_PROVIDER_PATH FI_HOOK FI_VERBS_LIB_PATH MLX5_DEBUG_FILE RDMAV_DRIVERS \
                       IBV_DRIVERS NA_PLUGIN_PATH CUDA_INJECTION64_PATH CUDA_CACHE_PATH ucx_tls \
-                      UCX_IB_X=1";
+                      NIXL_PLUGIN_DIR UCX_IB_X=1";
         others.split_whitespace().for_each(|name| assert!(!is_tuning(name), "{name}"));
     }
 }

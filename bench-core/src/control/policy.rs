@@ -195,6 +195,7 @@ fn is_within_limits(case: &Case) -> bool {
     (1..=MAX_BYTES).contains(&case.size)
         && case.offset <= MAX_BYTES
         && case.buffers() > 0
+        && case::BLOCKS.contains(&case.blocks)
         && case::WINDOWS.contains(&case.window)
         && case::THREADS.contains(&case.threads)
         && cpus.max().is_none_or(|&cpu| cpu < MAX_CPUS)
@@ -260,8 +261,9 @@ mod tests {
 
     #[test]
     fn a_case_that_no_scenario_could_make_is_refused() {
-        let changes: [fn(&mut Case); 5] = [
+        let changes: [fn(&mut Case); 6] = [
             |case| case.size = 0,
+            |case| case.blocks = 0,
             |case| case.threads = u32::MAX,
             |case| case.window = 0,
             |case| case.cpus.get_or_insert_default().target.push(MAX_CPUS),

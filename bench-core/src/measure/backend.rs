@@ -152,15 +152,22 @@ fn contradiction(case: &Case) -> Option<Refusal> {
              or bandwidth mode"
                 .into(),
         )
+    } else if case.is_opposite && !matches!(op, Op::Put | Op::Get) {
+        ("bidirectional", "bidirectional=opposite applies to op put and op get".into())
+    } else if case.has_blocks() && !op.takes_blocks() {
+        ("blocks", format!("{op} moves one block; use op put, get, send, eager or rendezvous"))
+    } else if case.bytes() > MAX_BYTES {
+        let most = format_size(MAX_BYTES);
+        ("blocks", format!("a request moves at most {most}; lower `blocks` or `size`"))
     } else if case.buffers() > MAX_BUFFERS {
-        let most = format_size(MAX_BUFFERS * size);
+        let most = format_size(MAX_BUFFERS * case.bytes());
         (
             "working-set",
             format!(
                 "a working set has at most {MAX_BUFFERS} buffers; at this size use {most} or less"
             ),
         )
-    } else if case.buffers().saturating_mul(size) > MAX_BYTES {
+    } else if case.buffers().saturating_mul(case.bytes()) > MAX_BYTES {
         (
             "working-set",
             format!("a working set spans at most {}; use fewer buffers", format_size(MAX_BYTES)),

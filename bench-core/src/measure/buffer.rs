@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::fill_pattern::{FillPattern, Mismatch};
+use super::fill_pattern::{FillPattern, Mismatch, Origins};
 use super::layout::StridedRange;
 use crate::Result;
 use crate::model::memory::{Memory, SrcDst};
@@ -40,11 +40,16 @@ pub trait Storage: Send + Sync {
         Ok(())
     }
 
-    fn fill(&self, rows: StridedRange, pattern: FillPattern) -> Result<()>;
+    fn fill(&self, rows: StridedRange, pattern: FillPattern, origins: Origins) -> Result<()>;
 
     /// Compares the rows with the pattern. The comparison runs on the device that owns the buffer,
     /// after writes by other devices have been made visible.
-    fn check(&self, rows: StridedRange, pattern: FillPattern) -> Result<Option<Mismatch>>;
+    fn check(
+        &self,
+        rows: StridedRange,
+        pattern: FillPattern,
+        origins: Origins,
+    ) -> Result<Option<Mismatch>>;
 
     fn read(&self, at: usize, bytes: &mut [u8]) -> Result<()>;
 
@@ -66,4 +71,7 @@ pub enum IpcHandle {
     File { process: u32, descriptor: i32 },
     /// A GPU driver's IPC handle, and the bus address of the GPU that has the memory.
     Device { handle: Vec<u8>, bus_id: String },
+    /// A file descriptor of the GPU driver, which the owner must send over a socket. It stands for
+    /// the allocation itself, or for its pool, within which `pointer` identifies the allocation.
+    Descriptor { descriptor: i32, pointer: Option<Vec<u8>>, bus_id: String },
 }

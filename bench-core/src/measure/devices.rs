@@ -53,7 +53,7 @@ impl Devices {
         heartbeat: &Heartbeat,
     ) -> Result<Self> {
         heartbeat.beating_for(START_WAIT, || {
-            let (holds, memory) = (case.holds(side), case.memory);
+            let (holds, memory) = (case.holds(side), case.for_buffers_of(side, case.memory));
             let mut gpu = |held: bool, memory| if held { backend.gpu(memory) } else { Ok(None) };
             let gpus = SrcDst {
                 source: gpu(holds.source, memory.source)?,

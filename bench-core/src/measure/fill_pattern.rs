@@ -1,5 +1,7 @@
 //! The data that transfers carry. `transports/src/gpu/kernels.cu` computes the same bytes on a GPU.
 
+use super::layout::StridedRange;
+
 /// Test data in which each byte depends on a seed, a round number and the byte's offset in the
 /// buffer.
 ///
@@ -9,6 +11,25 @@
 pub struct FillPattern {
     pub seed: u64,
     pub round: u8,
+}
+
+/// For rows that hold blocks: the slot of the source whose pattern each one holds. The table repeats
+/// for each request, and the first row has entry `first`. With an empty table, each row holds the
+/// pattern of its own offset.
+#[derive(Clone, Copy, Default)]
+pub struct Origins<'t> {
+    pub table: &'t [u32],
+    pub first: usize,
+}
+
+impl Origins<'_> {
+    /// The offset whose pattern a row holds.
+    pub fn of(&self, rows: StridedRange, row: usize) -> usize {
+        let Some(slot) = (self.first + row).checked_rem(self.table.len()) else {
+            return rows.at(row);
+        };
+        rows.at(row) + self.table[slot] as usize * rows.stride - slot * rows.stride
+    }
 }
 
 /// Describes the bytes of a buffer that differ from the pattern.

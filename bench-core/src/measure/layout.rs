@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::blocks;
 use crate::model::case::{Case, Op};
 
 /// `count` rows of `len` bytes each. The first begins at offset `start`, and they are `stride` apart.
@@ -18,10 +19,15 @@ pub struct StridedRange {
 
 impl StridedRange {
     /// Returns the rows for `count` messages of a case. In a put ping-pong, a spare byte follows
-    /// every row, which a back end may use as the flag that announces the put.
+    /// every row, which a back end may use as the flag that announces the put. With
+    /// `blocks`, a row holds all the blocks of a request and the gaps after them.
     pub fn of(case: &Case, count: usize) -> Self {
         const CACHE_LINE: usize = 64;
         const GPU_ALIGNMENT: usize = 256;
+        if case.has_blocks() {
+            let len = case.blocks as usize * blocks::pitch(case);
+            return Self { start: case.offset as usize, len, stride: len, count };
+        }
         let len = case.size as usize;
         let flag = usize::from(case.op == Op::Put && case.is_ping_pong());
         let alignment = if len < GPU_ALIGNMENT { CACHE_LINE } else { GPU_ALIGNMENT };

@@ -18,7 +18,7 @@ use super::oob::OobChannel;
 use crate::Result;
 use crate::model::facts::Facts;
 use crate::model::path::DataPath;
-use crate::model::record::Completion;
+use crate::model::record::{Completion, RequestTimes};
 
 /// The description of one operation. It is prepared once, before timing starts, and posted many
 /// times.
@@ -53,6 +53,22 @@ pub enum WorkRequest {
     Register { at: usize },
     /// Completes when every put and atomic posted before it has taken effect at the other side.
     Flush,
+}
+
+impl WorkRequest {
+    /// The request's offset in the buffers. A flush has none, and gives 0.
+    pub fn offset(self) -> usize {
+        match self {
+            Self::Put { at, .. }
+            | Self::Arrival { at }
+            | Self::Get { at }
+            | Self::Send { at }
+            | Self::Receive { at }
+            | Self::Atomic { at, .. }
+            | Self::Register { at } => at,
+            Self::Flush => 0,
+        }
+    }
 }
 
 /// Identifies a prepared request. [`Link::prepare`] receives it, and [`Link::poll`] reports it when
@@ -167,6 +183,17 @@ pub trait Link: Send + 'static {
     /// by the device's own clock. Returns `None` unless the case asks for that measurement.
     fn device_ns(&self) -> Option<u64> {
         None
+    }
+
+    /// For a case with `blocks`, returns the time that requests have taken on this side since the
+    /// last call. `common::blocks` in the `transports` crate implements it for every back end.
+    fn take_request_times(&mut self) -> Option<RequestTimes> {
+        None
+    }
+
+    /// Returns a number that grows while a long request makes progress, so that it does not time out.
+    fn progress(&self) -> u64 {
+        0
     }
 
     /// Does the part of the teardown that needs the other side. Both sides call it when nothing is in

@@ -24,6 +24,7 @@ impl HasOptions for LinkConfig<'_> {
 }
 
 impl LinkConfig<'_> {
+    /// The bytes of a message, or with `blocks`, of one block.
     pub fn size(&self) -> usize {
         self.case.size as usize
     }

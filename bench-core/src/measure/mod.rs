@@ -2,6 +2,7 @@
 
 mod atomics;
 pub mod backend;
+pub mod blocks;
 pub mod buffer;
 pub(crate) mod cores;
 pub mod devices;

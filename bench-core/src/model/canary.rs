@@ -35,5 +35,5 @@ pub(crate) fn cases() -> [Case; 3] {
 }
 
 pub(crate) fn cost(case: &Case, ns_per_operation: f64) -> f64 {
-    ns_per_operation / if case.mode == Mode::Bandwidth { case.size as f64 } else { 1.0 }
+    ns_per_operation / if case.mode == Mode::Bandwidth { case.bytes() as f64 } else { 1.0 }
 }

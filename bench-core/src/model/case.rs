@@ -19,6 +19,7 @@ use crate::{Side, Sides};
 
 pub const WINDOWS: RangeInclusive<u32> = 1..=65_536;
 pub const THREADS: RangeInclusive<u32> = 1..=256;
+pub const BLOCKS: RangeInclusive<u32> = 1..=1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
@@ -51,6 +52,11 @@ impl Op {
         self != Self::Register
     }
 
+    /// Whether one such operation can move several `blocks`.
+    pub fn takes_blocks(self) -> bool {
+        matches!(self, Self::Put | Self::Get | Self::Send | Self::Eager | Self::Rendezvous)
+    }
+
     pub fn is_atomic(self) -> bool {
         matches!(self, Self::Add | Self::FetchAdd | Self::Swap | Self::CompareSwap)
     }
@@ -63,6 +69,21 @@ pub enum Mode {
     Latency,
     Completion,
     Bandwidth,
+}
+
+/// How the blocks of one operation lie in the two buffers.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum BlockLayout {
+    /// With gaps between them, and in another random order on each side.
+    #[default]
+    Scattered,
+    /// With gaps between them, and in order.
+    Strided,
+    Contiguous,
 }
 
 /// How much memory a case rotates through.
@@ -159,11 +180,25 @@ pub struct Case {
     pub op: Op,
     pub mode: Mode,
     pub memory: SrcDst<Memory>,
+    /// The bytes of a message, or with several `blocks`, of one block.
     pub size: u64,
+    /// How many separate blocks one operation moves. Such an operation is called a request.
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub blocks: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub block_layout: BlockLayout,
+    /// The model and the number of tokens that the blocks were worked out from. It is not part of the
+    /// id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
     /// The number of operations in flight on each thread. It is 1 unless the mode is bandwidth.
     pub window: u32,
     pub threads: u32,
     pub bidirectional: bool,
+    /// Whether the target's operations move data the opposite way, from the destination's kind of
+    /// memory to the source's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_opposite: bool,
     pub working_set: WorkingSet,
     /// Operations started per second in each direction, whether or not earlier ones have finished.
     pub rate: Option<f64>,
@@ -187,6 +222,18 @@ pub struct Case {
     pub expect: Vec<Expectation>,
 }
 
+fn one() -> u32 {
+    1
+}
+
+fn is_one(count: &u32) -> bool {
+    *count == 1
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 impl Case {
     /// Creates a basic case: host memory, one thread, one buffer and one operation in flight.
     pub fn new(transport: &str, op: Op, mode: Mode, size: u64) -> Self {
@@ -197,9 +244,13 @@ impl Case {
             mode,
             memory: SrcDst { source: host, destination: host },
             size,
+            blocks: 1,
+            block_layout: BlockLayout::default(),
+            model: None,
             window: 1,
             threads: 1,
             bidirectional: false,
+            is_opposite: false,
             working_set: WorkingSet::Buffers(1),
             rate: None,
             offset: 0,
@@ -229,12 +280,16 @@ impl Case {
     pub fn details(&self) -> Vec<String> {
         let list = |cpus: &[usize]| cpu_list::format_cpus(cpus).replace(',', "+");
         let mut words: Vec<String> = [
+            self.has_blocks().then(|| format!("blocks={}", self.blocks)),
+            (!is_default(&self.block_layout))
+                .then(|| format!("block-layout={}", self.block_layout)),
             self.pattern.map(|pattern| format!("pattern={pattern}")),
             // The window of an imported result is 0 if the tool did not print it.
             (self.mode == Mode::Bandwidth && self.window > 0)
                 .then(|| format!("window={}", self.window)),
             (self.threads > 1).then(|| format!("threads={}", self.threads)),
-            self.bidirectional.then(|| "bidirectional".into()),
+            (self.bidirectional && !self.is_opposite).then(|| "bidirectional".into()),
+            self.is_opposite.then(|| "bidirectional=opposite".into()),
             match self.working_set {
                 WorkingSet::Buffers(1) => None,
                 WorkingSet::Buffers(count) => Some(format!("working-set={count}x")),
@@ -265,9 +320,18 @@ impl Case {
         PROCESSES.get(self) == Some(1)
     }
 
+    pub fn has_blocks(&self) -> bool {
+        self.blocks > 1
+    }
+
+    /// The bytes that one operation moves.
+    pub fn bytes(&self) -> u64 {
+        self.size.saturating_mul(self.blocks.into())
+    }
+
     /// The bandwidth if each operation takes this long. It is `None` for `register`.
     pub fn bytes_per_s(&self, ns_per_operation: f64) -> Option<f64> {
-        self.op.moves_data().then(|| self.size as f64 * 1e9 / ns_per_operation)
+        self.op.moves_data().then(|| self.bytes() as f64 * 1e9 / ns_per_operation)
     }
 
     /// Whether an expectation says which outcomes are acceptable.
@@ -299,15 +363,32 @@ impl Case {
         }
     }
 
-    /// Whether this is a bandwidth test whose source and destination may be on the same GPU. A single
-    /// buffer would then stay in that GPU's cache.
+    /// Assigns a pair of values, such as the kinds of memory, to the two buffers of `side`. With
+    /// `bidirectional=opposite`, both of them get the value of the end that the side has in the
+    /// initiator's operations.
+    pub fn for_buffers_of<T: Copy>(&self, side: Side, pair: SrcDst<T>) -> SrcDst<T> {
+        let has_source = (side == Side::Initiator) != (self.op == Op::Get);
+        let own = if has_source { pair.source } else { pair.destination };
+        if self.is_opposite { SrcDst::same(own) } else { pair }
+    }
+
+    /// The case as it describes the operations that `side` posts.
+    pub fn as_posted_by(&self, side: Side) -> Self {
+        let SrcDst { source, destination } = self.memory;
+        let swapped = SrcDst { source: destination, destination: source };
+        let memory = if self.is_opposite && side == Side::Target { swapped } else { self.memory };
+        Self { memory, ..self.clone() }
+    }
+
+    /// Whether this is a bandwidth test or a test of blocks, whose source and destination may be on
+    /// the same GPU. A single buffer would then stay in that GPU's cache.
     pub fn may_stream_within_a_gpu(&self) -> bool {
         let SrcDst { source, destination } = self.memory;
         let copies = !self.op.is_atomic() && self.op.moves_data();
         let on_one_gpu = source.on_device()
             && destination.on_device()
             && source.number() == destination.number();
-        self.mode == Mode::Bandwidth && copies && on_one_gpu
+        (self.mode == Mode::Bandwidth || self.has_blocks()) && copies && on_one_gpu
     }
 
     /// How many distinct buffers each thread rotates through. For [`WorkingSet::Auto`] this is the
@@ -317,7 +398,7 @@ impl Case {
             WorkingSet::Auto => 1,
             WorkingSet::Buffers(count) => count,
             // An imported case may have a size of 0.
-            WorkingSet::Bytes(bytes) => bytes.div_ceil(self.size.max(1)).max(1),
+            WorkingSet::Bytes(bytes) => bytes.div_ceil(self.bytes().max(1)).max(1),
         }
     }
 }
@@ -370,6 +451,19 @@ mod tests {
              working-set=1MiB rate=1500/s offset=4KiB numa=0:1 cpus=0-1,4+6 \
              library=\"/my ucx.so\" target.env.UCX_TLS=tcp,self"
         );
+    }
+
+    #[test]
+    fn opposite_directions_leave_each_side_one_kind_of_memory() {
+        let mut case = Case::new("cuda", Op::Put, Mode::Bandwidth, 8);
+        (case.bidirectional, case.is_opposite) = (true, true);
+        case.memory = SrcDst::parse("pinned:cuda", str::parse).unwrap();
+        let held =
+            |case: &Case| Side::BOTH.map(|s| case.for_buffers_of(s, case.memory).to_string());
+        assert_eq!(held(&case), ["pinned:pinned", "cuda:cuda"]);
+        assert_eq!(case.as_posted_by(Side::Target).memory.to_string(), "cuda:pinned");
+        case.op = Op::Get;
+        assert_eq!(held(&case), ["cuda:cuda", "pinned:pinned"]);
     }
 
     #[test]

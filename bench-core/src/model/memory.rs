@@ -19,6 +19,17 @@ pub enum MemoryKind {
     Pinned,
     Cuda,
     CudaManaged,
+    /// From `cuMemCreate` and `cuMemMap`, as in PyTorch's expandable segments.
+    CudaVmm,
+    /// From a stream-ordered pool, as with `cudaMallocAsync`.
+    CudaPool,
+}
+
+impl MemoryKind {
+    /// Whether it is a GPU's own memory. Managed memory is not, because it may migrate to the host.
+    pub fn stays_on_gpu(self) -> bool {
+        matches!(self, Self::Cuda | Self::CudaVmm | Self::CudaPool)
+    }
 }
 
 /// Which of a side's GPUs provides a buffer.
@@ -55,7 +66,7 @@ impl Memory {
 
     /// Whether the data lives on a GPU, and is filled and checked there.
     pub fn on_device(self) -> bool {
-        matches!(self.kind, MemoryKind::Cuda | MemoryKind::CudaManaged)
+        self.kind.stays_on_gpu() || self.kind == MemoryKind::CudaManaged
     }
 
     pub fn needs_cuda(self) -> bool {
@@ -122,6 +133,13 @@ pub struct SrcDst<T> {
 }
 
 impl<T> SrcDst<T> {
+    pub fn same(value: T) -> Self
+    where
+        T: Copy,
+    {
+        Self { source: value, destination: value }
+    }
+
     /// Reads `SOURCE:DESTINATION`, or one value for both.
     pub fn parse(text: &str, one: impl Fn(&str) -> Result<T, String>) -> Result<Self, String> {
         if text.contains(LIST_START) {
@@ -158,6 +176,11 @@ impl<T> SrcDst<Option<T>> {
 impl SrcDst<Memory> {
     pub fn has(&self, kind: MemoryKind) -> bool {
         self.source.kind == kind || self.destination.kind == kind
+    }
+
+    /// Whether either end is in a GPU's own memory.
+    pub fn stays_on_gpu(&self) -> bool {
+        self.source.kind.stays_on_gpu() || self.destination.kind.stays_on_gpu()
     }
 
     pub fn on_device(&self) -> bool {

@@ -122,6 +122,9 @@ pub struct Measurement {
     /// and both sides.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device_ns: Option<u64>,
+    /// For a case with `blocks`, summed over the timed requests of all threads and both sides.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_times: Option<RequestTimes>,
     pub histogram: Option<Encoded>,
     /// One operation in this many is in the histogram.
     pub sample_every: u64,
@@ -147,6 +150,26 @@ pub struct Measurement {
 impl Measurement {
     pub fn ns_per_operation(&self) -> f64 {
         self.elapsed_ns as f64 / self.operations as f64
+    }
+}
+
+/// The time that requests of many blocks spent on the host of the side that starts their transfer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RequestTimes {
+    /// Building the lists of blocks, in the form that the library takes.
+    pub prepare_ns: u64,
+    /// The rest of the time until the library had accepted each request's last block.
+    pub post_ns: u64,
+}
+
+impl std::ops::Add for RequestTimes {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            prepare_ns: self.prepare_ns + other.prepare_ns,
+            post_ns: self.post_ns + other.post_ns,
+        }
     }
 }
 

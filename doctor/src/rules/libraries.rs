@@ -4,6 +4,7 @@ use bench_core::model::case::Op;
 use bench_core::{Cause, Side};
 
 use super::registration::verbs_register_gpu;
+use super::transfers::comparisons;
 use super::{RuleInput, RuleMatch, UCX_SELECTORS, list, rules};
 use crate::layer::Layer;
 use crate::probe_result::ProbeResult;
@@ -13,7 +14,8 @@ rules! {
         "ucx-tls-without-cuda" tls_without_cuda, "ucx-without-cuda" ucx_without_cuda,
         "ucx-cuda-not-loaded" cuda_not_loaded, "ucx-misses-peer-memory" misses_peer_memory,
         "ucx-memory-type-cache" memory_type_cache, "ucx-unlike-sides" unlike_sides,
-        "ucx-get-emulated" get_emulated, "ucx-nothing-selected" nothing_selected;
+        "ucx-framework-memory" framework_memory, "ucx-get-emulated" get_emulated,
+        "ucx-nothing-selected" nothing_selected;
     Some(Layer::Fabric) =>
         "provider-without-gpu" provider_without_gpu, "fabric-without-cuda" fabric_without_cuda,
         "fabric-cuda-not-started" cuda_not_started;
@@ -162,6 +164,20 @@ fn unlike_sides(input: &RuleInput) -> Option<RuleMatch> {
     RuleMatch::warning(problem, fix).if_explaining(stopped)
 }
 
+fn framework_memory(input: &RuleInput) -> Option<RuleMatch> {
+    let slow = input.find(|probe| {
+        let is_staged = probe.is_emulated()
+            || probe.is_slow() && !probe.has_lane(|lane| lane.transport == "cuda_ipc");
+        probe.uses_ucx() && probe.has_framework_memory() && is_staged && !input.context.is_remote
+    });
+    let problem = "UCX, and NIXL over it, cannot map VMM or pool memory into another process here, and \
+                   copy it through the host. PyTorch allocates such memory with expandable segments or \
+                   cudaMallocAsync, and vLLM in its sleep mode";
+    let fix = "allocate the buffers that you transfer with cudaMalloc; for PyTorch, use `export \
+               PYTORCH_CUDA_ALLOC_CONF=backend:native,expandable_segments:False`";
+    RuleMatch::warning(problem, fix).citing(comparisons(input, &slow)).if_explaining(slow)
+}
+
 fn get_emulated(input: &RuleInput) -> Option<RuleMatch> {
     const VARIABLE: &str = "UCX_CUDA_IPC_ENABLE_GET_ZCOPY";
     let emulated = input.find(|probe| {
@@ -172,7 +188,7 @@ fn get_emulated(input: &RuleInput) -> Option<RuleMatch> {
             .iter()
             .all(|memory| memory.kind == bench_core::model::memory::MemoryKind::Cuda);
         let is_off = input.variable(probe, VARIABLE).is_none_or(|value| value != "on");
-        probe.by("ucx")
+        probe.is_ucx_itself()
             && probe.case.op == Op::Get
             && is_between_gpus
             && probe.is_emulated()

@@ -23,7 +23,7 @@ rules! {
 const SMALL_BAR1: u64 = 256 << 20;
 
 fn is_refused(probe: &ProbeResult) -> bool {
-    probe.case.memory.has(MemoryKind::Cuda)
+    probe.case.memory.stays_on_gpu()
         && probe.over_rdma()
         && (probe.has(Cause::GpuRegistration)
             || probe.says(&["Bad address", "fi_mr_regattr", "HG_FAULT"]))
@@ -31,7 +31,7 @@ fn is_refused(probe: &ProbeResult) -> bool {
 
 /// Whether a probe of the verbs back end registered GPU memory successfully.
 pub fn verbs_register_gpu(input: &RuleInput) -> bool {
-    input.any(|probe| probe.by("verbs") && probe.case.memory.has(MemoryKind::Cuda) && probe.works())
+    input.any(|probe| probe.by("verbs") && probe.case.memory.stays_on_gpu() && probe.works())
 }
 
 fn has_peer_memory(machine: Machine) -> bool {

@@ -96,7 +96,7 @@ fn comparison(probe: &ProbeResult) -> Option<String> {
 }
 
 /// Returns at most four comparisons as evidence, which is enough to show the size of the gap.
-fn comparisons(input: &RuleInput, indices: &[usize]) -> Vec<Option<String>> {
+pub(super) fn comparisons(input: &RuleInput, indices: &[usize]) -> Vec<Option<String>> {
     indices
         .iter()
         .map(|&index| comparison(&input.probes[index]))

@@ -101,7 +101,7 @@ impl PairResult {
 }
 
 fn fills_link(case: &Case) -> bool {
-    let in_flight = case.size.saturating_mul(case.window.into());
+    let in_flight = case.bytes().saturating_mul(case.window.into());
     let is_stream = case.mode == Mode::Bandwidth && case.rate.is_none();
     is_stream && case.size >= MIN_SIZE && in_flight >= MIN_BYTES_IN_FLIGHT
 }

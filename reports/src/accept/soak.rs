@@ -134,7 +134,8 @@ impl Soak {
         let mut add_row = |start: Duration, sum: ProgressSample, remarks: [String; 3]| {
             let seconds = sum.end.saturating_sub(start).as_secs_f64();
             let rate = (seconds > 0.0).then(|| sum.operations as f64 / seconds);
-            let bytes = rate.filter(|_| case.op.moves_data()).map(|rate| rate * case.size as f64);
+            let bytes =
+                rate.filter(|_| case.op.moves_data()).map(|rate| rate * case.bytes() as f64);
             let when = [timestamp(pair.started + start), format!("{seconds:.3}"), case.id()];
             let [bytes, operations] = [bytes, rate].map(|figure| optional(figure.map(rounded)));
             let figures = [bytes, operations, optional(rate.map(|_| sum.delay.as_nanos()))];

@@ -24,9 +24,14 @@ pub fn against_size(sweep: &Sweep) -> Line {
     for point @ (item, stats) in &sweep.points {
         let size = case(point).size as f64;
         let (unit, costs) = match sweep.is_bandwidth() {
-            true => {
-                (Unit::NsPerByte, stats.trials.iter().map(|t| ns_per_operation(t) / size).collect())
-            }
+            true => (
+                Unit::NsPerByte,
+                stats
+                    .trials
+                    .iter()
+                    .map(|t| ns_per_operation(t) / case(point).bytes() as f64)
+                    .collect(),
+            ),
             false => (Unit::Ns, item.row.costs()),
         };
         let ((fastest, slowest), typical) = (extent(costs.clone()), median(costs));
@@ -72,7 +77,7 @@ pub fn timeline(sweep: &Sweep, point @ (_, stats): &Measured) -> Line {
     for (repeat, trial) in (1..).zip(&stats.trials) {
         let mut stroke = Vec::new();
         for batch in &trial.intervals {
-            let speed = case(point).size as f64 * 1e9 / batch.ns_per_operation();
+            let speed = case(point).bytes() as f64 * 1e9 / batch.ns_per_operation();
             stroke.extend([(now, speed), (now + batch.elapsed_ns as f64, speed)]);
             now += batch.elapsed_ns as f64;
         }

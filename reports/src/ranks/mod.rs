@@ -62,7 +62,7 @@ impl<'r> Pairs<'r> {
                         .map(|&(initiator, target)| (direction(initiator, target), gap)),
                 );
             }
-            let bytes = pairs.map(|pair| pair.operations as f64).sum::<f64>() * case.size as f64;
+            let bytes = pairs.map(|pair| pair.operations as f64).sum::<f64>() * case.bytes() as f64;
             together.extend(
                 (traffic.span_ns > 0 && case.op.moves_data())
                     .then(|| bytes * 1e9 / traffic.span_ns as f64),

@@ -18,6 +18,25 @@ unsafe extern "C" {
 /// an exit and leaves a backtrace file behind.
 pub const NO_PSM_HANDLER: (&str, &str) = ("IPATH_NO_BACKTRACE", "1");
 
+/// Declares `Api`, which has a pointer to each of these functions of a library.
+macro_rules! functions {
+    ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
+        pub struct Api {
+            $(pub $name: unsafe extern "C" fn($($argument),*) -> $result,)*
+        }
+
+        impl Api {
+            /// # Safety
+            /// The library has these functions, and is never unloaded.
+            pub unsafe fn load(library: &libloading::Library) -> Result<Self, libloading::Error> {
+                // SAFETY: the caller's promise.
+                unsafe { Ok(Self { $($name: *library.get(stringify!($name))?,)* }) }
+            }
+        }
+    };
+}
+pub(crate) use functions;
+
 pub fn open(name: &str, remedy: &str) -> Result<Library> {
     // A worker's stdout is a pipe, which C's stdio buffers in blocks. A crash would lose the last
     // lines.

@@ -17,7 +17,7 @@ use bench_core::measure::oob::OobChannel;
 use bench_core::model::facts::Facts;
 use bench_core::model::options::{TypedOption, choice};
 use bench_core::model::path::DataPath;
-use bench_core::model::record::Completion;
+use bench_core::model::record::{Completion, RequestTimes};
 use strum::{EnumString, VariantNames};
 
 #[derive(Clone, Copy, PartialEq, EnumString, VariantNames)]
@@ -268,6 +268,14 @@ impl<L: Link> Link for Rendezvous<L> {
 
     fn device_ns(&self) -> Option<u64> {
         self.link.device_ns()
+    }
+
+    fn take_request_times(&mut self) -> Option<RequestTimes> {
+        self.link.take_request_times()
+    }
+
+    fn progress(&self) -> u64 {
+        self.link.progress()
     }
 
     fn facts(&self) -> Facts {

@@ -6,6 +6,7 @@ use bench_core::model::case::{Case, Op};
 use bench_core::model::memory::{Memory, MemoryKind};
 
 use super::options::{ENGINE, EngineKind, TIMING, Timing};
+use crate::common::blocks;
 use crate::common::rendezvous::{self, Scheme};
 use crate::memory::Sharing;
 
@@ -75,7 +76,11 @@ impl CopyPlan {
     }
 
     pub fn sharing(self, case: &Case, memory: Memory) -> Sharing {
-        if self.mapped(case) == Some(memory) { Sharing::Shared } else { Sharing::Private }
+        if self.mapped(case) == Some(memory) || case.is_opposite {
+            Sharing::Shared
+        } else {
+            Sharing::Private
+        }
     }
 
     /// Whether `side` submits any work to a GPU.
@@ -98,12 +103,14 @@ pub fn without_effect(case: &Case) -> Vec<WithoutEffect> {
     if case.op.is_atomic() || plan == CopyPlan::Register {
         settings.push((ENGINE.spec.name, "it applies only to operations that copy data"));
     }
+    settings.extend(blocks::without_effect(case, plan.copies_rows(case)));
     settings
 }
 
 pub fn check_case(case: &Case) -> Option<Refusal> {
     let (memory, plan) = (case.memory, CopyPlan::of(case));
-    let managed = plan.mapped(case).is_some_and(|mapped| mapped.kind == MemoryKind::CudaManaged);
+    let managed = plan.mapped(case).is_some_and(|mapped| mapped.kind == MemoryKind::CudaManaged)
+        || case.is_opposite && memory.has(MemoryKind::CudaManaged);
     let engine = || Some(Refusal::new("option", check_engine(case, ENGINE.get(case))?));
     let message = match plan {
         CopyPlan::Register
@@ -111,6 +118,12 @@ pub fn check_case(case: &Case) -> Option<Refusal> {
         {
             "pinned and managed memory need no registration with CUDA; use source memory host, \
              huge or cuda"
+        }
+        CopyPlan::Register
+            if matches!(memory.source.kind, MemoryKind::CudaVmm | MemoryKind::CudaPool) =>
+        {
+            "VMM and pool memory are shared by a descriptor and have no IPC handle; use source \
+             memory host, huge or cuda"
         }
         CopyPlan::Register => return engine(),
         _ if !memory.on_device() => {
@@ -142,6 +155,14 @@ pub fn check_engine(case: &Case, engine: EngineKind) -> Option<String> {
             format!(
                 "engine {engine} cannot reach pageable memory; use memory pinned, or engine=copy"
             )
+        }
+        EngineKind::Serial
+            if !case.has_blocks() || case.size != 8 || !case.offset.is_multiple_of(8) =>
+        {
+            "engine serial loads many aligned words; use size 8 with `blocks`, such as 16384".into()
+        }
+        EngineKind::Graph | EngineKind::Resident if case.has_blocks() => {
+            format!("engine {engine} cannot take a list of blocks; use engine sm, batch or copy")
         }
         EngineKind::Graph if case.buffers() > MAX_AUTO_BUFFERS => {
             format!("engine graph supports at most {MAX_AUTO_BUFFERS} buffers; lower `working-set`")

@@ -1,6 +1,7 @@
 //! The CUDA link. Data moves on a stream, and notifications go through shared host memory.
 
 use bench_core::Result;
+use bench_core::measure::blocks::BlockList;
 use bench_core::measure::buffer::Buffer;
 use bench_core::measure::layout::{RowOrder, StridedRange};
 use bench_core::measure::link::{Link, Notification, PostStatus, RequestId, WorkRequest};
@@ -13,6 +14,7 @@ use bench_core::model::record::Completion;
 use cudarc::driver::sys;
 
 use super::Tag;
+use super::blocks::{BlockCopier, List};
 use super::bounce::BounceBuffers;
 use super::copy_plan::{self, CopyPlan};
 use super::engine::Engine;
@@ -20,6 +22,7 @@ use super::engine::task::Task;
 use super::options::{ENGINE, EngineKind};
 use super::peer_access::{choose_gpu, describe, map, pins};
 use super::stream::Stream;
+use crate::common::blocks::BlockLink;
 use crate::common::mailbox::Mailbox;
 use crate::gpu::{Gpu, Kernels, Pin, call};
 use crate::memory::{Mapped, RemoteBuffer, copy};
@@ -27,6 +30,7 @@ use crate::memory::{Mapped, RemoteBuffer, copy};
 pub enum PreparedRequest {
     /// A copy of the next row in the batch's order.
     Copy(Tag),
+    Blocks(List, RequestId),
     Arrival,
     Send {
         from: usize,
@@ -51,7 +55,9 @@ pub struct CudaLink {
     gpu: Option<&'static Gpu>,
     /// Copies rows between the buffers.
     engine: Option<Engine>,
-    /// Runs the jobs that need no engine: atomics, and copies to and from bounce buffers.
+    /// Copies lists of blocks, in place of the engine.
+    block_copier: Option<BlockCopier>,
+    /// Runs the jobs that need no engine: blocks, atomics, and copies to and from bounce buffers.
     stream: Option<Stream<Tag>>,
     /// Present if the stream's jobs are kernels rather than the driver's copies.
     kernels: Option<&'static Kernels>,
@@ -106,7 +112,7 @@ impl CudaLink {
         let kernels = gpu.filter(|_| copy_plan::uses_kernel(case)).map(Gpu::kernels).transpose()?;
 
         let (depth, copies_rows) = (2 * config.depth(), plan.copies_rows(case));
-        let engine = |gpu: &'static Gpu| {
+        let task = |gpu: &'static Gpu| {
             let bases = if plan.pulls() {
                 SrcDst { source: far, ..addresses }
             } else {
@@ -117,24 +123,27 @@ impl CudaLink {
                 destination: view(bases.destination, is_pinned(pair.destination))?,
             };
             let owner = match theirs.as_ref().filter(|_| !plan.pulls()) {
-                _ if pair.destination.kind != MemoryKind::Cuda => None,
+                _ if !pair.destination.kind.stays_on_gpu() => None,
                 Some(theirs) => theirs.gpu()?,
                 None => Some(Gpu::of(pair.destination)?),
             };
             let is_local = owner.is_some_and(|owner| owner.bus_id() == gpu.bus_id());
-            // Without peer access, only the driver's own copies work.
-            let kind = if direct { ENGINE.get(case) } else { EngineKind::Copy };
-            gpu.make_current().and_then(|()| {
-                Engine::new(
-                    Task { case, layout: config.layout, gpu, bases, views, is_local, depth },
-                    kind,
-                )
-            })
+            let layout = config.layout;
+            gpu.make_current().map(|()| Task { case, layout, gpu, bases, views, is_local, depth })
         };
-        let engine = gpu.filter(|_| copies_rows).map(engine).transpose()?;
-        let stream =
-            gpu.filter(|_| !copies_rows).map(|gpu| Stream::new(gpu, case, depth)).transpose()?;
-        let mine = engine.as_ref().map(Engine::describe);
+        let task = gpu.filter(|_| copies_rows).map(task).transpose()?;
+        // Without peer access, only the driver's own copies work.
+        let kind = if direct { ENGINE.get(case) } else { EngineKind::Copy };
+        let (engine, block_copier) = match task {
+            Some(task) if case.has_blocks() => (None, Some(BlockCopier::new(task, direct)?)),
+            task => (task.map(|task| Engine::new(task, kind)).transpose()?, None),
+        };
+        let stream = gpu
+            .filter(|_| engine.is_none())
+            .map(|gpu| Stream::new(gpu, case, depth))
+            .transpose()?;
+        let mine = (engine.as_ref().map(Engine::describe))
+            .or(block_copier.as_ref().map(BlockCopier::describe));
         let (is_direct_there, its) = peer.exchange(&(direct, mine.clone()))?;
 
         let for_stream = |address, pinned: bool| view(address, pinned && kernels.is_some());
@@ -153,6 +162,7 @@ impl CudaLink {
             )?,
             gpu,
             engine,
+            block_copier,
             stream,
             kernels,
             mailbox,
@@ -230,6 +240,9 @@ impl Link for CudaLink {
     type PreparedRequest = PreparedRequest;
 
     fn prepare(&mut self, work: WorkRequest, request_id: RequestId) -> Result<PreparedRequest> {
+        if let Some(copier) = &self.block_copier {
+            return Ok(PreparedRequest::Blocks(copier.new_list()?, request_id));
+        }
         let (local, remote) = (self.local, self.remote);
         Ok(match work {
             WorkRequest::Put { announce, .. } => {
@@ -261,6 +274,14 @@ impl Link for CudaLink {
             PreparedRequest::Copy(tag) => {
                 let engine = self.engine.as_mut().expect("a side that copies has an engine");
                 engine.post(tag, more).map(|()| PostStatus::Pending)
+            }
+            PreparedRequest::Blocks(ref list, request_id) => {
+                let copier = self.block_copier.as_ref().expect("a list is made by the copier");
+                let stream = self.stream.as_mut().expect("a side that copies blocks has a stream");
+                stream.add((request_id, None));
+                // SAFETY: `_memory` keeps the buffers, and a request in flight is not changed.
+                unsafe { copier.copy(stream.begin()?, list) }?;
+                stream.submitted(1, more).map(|()| PostStatus::Pending)
             }
             PreparedRequest::Atomic { addresses, values, request_id } => {
                 self.submit((request_id, None), more, |stream, kernels| {
@@ -347,5 +368,26 @@ impl Link for CudaLink {
 
     fn device_ns(&self) -> Option<u64> {
         self.engine.as_ref().and_then(Engine::stream).or(self.stream.as_ref())?.busy_ns()
+    }
+}
+
+impl BlockLink for CudaLink {
+    #[inline(always)]
+    fn set_blocks(
+        &mut self,
+        request: &mut PreparedRequest,
+        work: WorkRequest,
+        blocks: BlockList,
+    ) -> Result<()> {
+        let at = blocks.offsets(0);
+        match (request, &self.block_copier) {
+            (PreparedRequest::Blocks(list, _), Some(copier)) => copier.set_blocks(list, blocks),
+            (PreparedRequest::Send { from, .. }, _) => *from = self.local.source + at.source,
+            (PreparedRequest::Receive { to, .. }, _) => {
+                *to = self.local.destination + at.destination
+            }
+            _ => return Err(crate::unexpected(work)),
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The CUDA back end. One side maps the other's buffer, by CUDA IPC if it is on a GPU, and copies the
 //! data on a stream.
 
+mod blocks;
 mod bounce;
 mod copy_plan;
 mod engine;
@@ -20,8 +21,7 @@ use bench_core::model::case::{Case, Op};
 use bench_core::model::facts::Facts;
 use bench_core::model::memory::Memory;
 
-use crate::common::rendezvous;
-use crate::{gpu, memory};
+use crate::{common, gpu, memory};
 use copy_plan::CopyPlan;
 
 /// The request that a job completes, and the notification, if any, to send when the job finishes.
@@ -74,6 +74,8 @@ impl Backend for Cuda {
 
     fn connect(&mut self, config: &LinkConfig, peer: &mut OobChannel) -> Result<Connection> {
         let plan = CopyPlan::of(config.case);
-        rendezvous::connect(link::CudaLink::connect(config, plan, peer)?, plan.scheme(), config)
+        common::blocks::connect(config, plan.scheme(), blocks::split(config.case), |config| {
+            link::CudaLink::connect(config, plan, peer)
+        })
     }
 }

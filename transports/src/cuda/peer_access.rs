@@ -61,6 +61,8 @@ pub fn map(
 pub fn describe(case: &Case, plan: CopyPlan, engine: Option<String>, direct: bool) -> String {
     let pair = case.memory;
     let both_on_device = pair.source.on_device() && pair.destination.on_device();
+    let is_by_descriptor = (plan.mapped(case))
+        .is_some_and(|memory| matches!(memory.kind, MemoryKind::CudaVmm | MemoryKind::CudaPool));
     let across = match plan.mapped(case).map_or(both_on_device, Memory::on_device) {
         _ if plan == CopyPlan::Register && pair.source.on_device() => {
             return "cuIpcGetMemHandle".into();
@@ -69,6 +71,7 @@ pub fn describe(case: &Case, plan: CopyPlan, engine: Option<String>, direct: boo
             return "cuMemHostRegister and cuMemHostUnregister".into();
         }
         _ if case.in_one_process() => "one process",
+        true if is_by_descriptor => "mapped by descriptor",
         true => "cuda_ipc",
         false => "shared host memory",
     };

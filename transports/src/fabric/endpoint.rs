@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use bench_core::measure::oob::OobChannel;
 use bench_core::model::case::Op;
-use bench_core::model::memory::{Memory, MemoryKind};
+use bench_core::model::memory::Memory;
 use bench_core::{Cause, Error, Result};
 
 use super::info::Info;
@@ -185,7 +185,7 @@ impl Endpoint {
         let attributes = Padded(attributes, Default::default());
         // This flag says that the memory is not managed. Without it, the shm provider stages the data
         // through the host instead of using CUDA IPC.
-        let flags = if memory.kind == MemoryKind::Cuda { FI_HMEM_DEVICE_ONLY } else { 0 };
+        let flags = if memory.kind.stays_on_gpu() { FI_HMEM_DEVICE_ONLY } else { 0 };
         let mut region = Object(null_mut());
         // SAFETY: the pointers are live. Registering neither reads nor writes the range.
         let status = unsafe {

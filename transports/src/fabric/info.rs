@@ -184,6 +184,13 @@ impl Info {
         unsafe { (*(*self.raw).ep_attr).max_msg_size }
     }
 
+    /// How many separate ranges one operation may have at each of its ends.
+    pub fn iov_limit(&self) -> usize {
+        // SAFETY: as for `domain`.
+        let (transmit, receive) = unsafe { (&*(*self.raw).tx_attr, &*(*self.raw).rx_attr) };
+        transmit.iov_limit.min(transmit.rma_iov_limit).min(receive.iov_limit)
+    }
+
     pub fn longest_injection(&self) -> usize {
         // SAFETY: as for `domain`.
         unsafe { (*(*self.raw).tx_attr).inject_size }

@@ -21,6 +21,7 @@ use bench_core::model::case::{Case, Op};
 use bench_core::model::facts::Facts;
 use bench_core::model::memory::Memory;
 
+use crate::common::blocks::{self, Split};
 use crate::common::loader;
 use crate::common::rendezvous::{self, Scheme};
 use crate::memory::{self, Sharing};
@@ -124,10 +125,15 @@ impl Backend for Fabric {
         let scheme = (case.op == Op::Rendezvous).then(|| Scheme::chosen(case, Scheme::Pull));
         config.buffers.make_current()?;
         let info = Info::find(self.library, &provider, config, peer.address(), &self.affinity)?;
-        rendezvous::connect(
-            link::FabricLink::connect(self.library, info, config, peer)?,
-            scheme,
-            config,
-        )
+        // Providers use CUDA IPC only for an operation with a single range.
+        let most = if case.memory.on_device() { 1 } else { link::MAX_IOV };
+        let mine = info.iov_limit().min(info.longest_message() / config.size()).clamp(1, most);
+        let split = match mine.min(peer.exchange(&mine)?) {
+            1 => Split::new(1, "a call for each block"),
+            count => Split::new(count, format!("an iov of {count} blocks in a call")),
+        };
+        blocks::connect(config, scheme, split, |config| {
+            link::FabricLink::connect(self.library, info, config, peer)
+        })
     }
 }

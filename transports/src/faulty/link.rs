@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use bench_core::measure::blocks::BlockList;
 use bench_core::measure::buffer::Buffer;
 use bench_core::measure::layout::RowOrder;
 use bench_core::measure::link::{Link, Notification, PostStatus, RequestId, WorkRequest};
@@ -10,11 +11,13 @@ use bench_core::measure::link_config::LinkConfig;
 use bench_core::measure::oob::OobChannel;
 use bench_core::model::case::Op;
 use bench_core::model::facts::Facts;
+use bench_core::model::memory::SrcDst;
 use bench_core::model::path::DataPath;
-use bench_core::model::record::Completion;
+use bench_core::model::record::{Completion, RequestTimes};
 use bench_core::{Error, Result};
 
 use super::options::{AFTER, FAULT, Fault};
+use crate::common::blocks::BlockLink;
 use crate::shm::ShmLink;
 
 /// How long after its reported completion the `delay` fault delivers a transfer.
@@ -205,6 +208,14 @@ impl Link for FaultyLink {
         self.shm.device_ns()
     }
 
+    fn take_request_times(&mut self) -> Option<RequestTimes> {
+        self.shm.take_request_times()
+    }
+
+    fn progress(&self) -> u64 {
+        self.shm.progress()
+    }
+
     fn begin_batch(&mut self, order: RowOrder, count: u64) -> Result<()> {
         self.shm.begin_batch(order, count)
     }
@@ -215,5 +226,34 @@ impl Link for FaultyLink {
 
     fn path(&mut self, peer: &mut OobChannel) -> Result<DataPath> {
         self.shm.path(peer)
+    }
+}
+
+impl BlockLink for FaultyLink {
+    fn set_blocks(
+        &mut self,
+        request: &mut PreparedRequest,
+        work: WorkRequest,
+        blocks: BlockList,
+    ) -> Result<()> {
+        let at = blocks.offsets(0);
+        request.at = request.at.map(|_| if self.is_get { at.destination } else { at.source });
+        match (self.fault, blocks.slots.destination) {
+            (Fault::SwapBlocks, &[slot @ (0 | 1)]) => {
+                let slots = SrcDst { destination: &[1 - slot][..], ..blocks.slots };
+                return self.shm.set_blocks(
+                    &mut request.inner,
+                    work,
+                    BlockList { slots, ..blocks },
+                );
+            }
+            (Fault::Overrun, _) => {
+                let shifted = BlockList { at: blocks.at + 1, ..blocks };
+                self.shm.set_blocks(&mut request.inner, work, shifted)?;
+                self.shm.post(&mut request.inner, false)?;
+            }
+            _ => {}
+        }
+        self.shm.set_blocks(&mut request.inner, work, blocks)
     }
 }

@@ -4,6 +4,9 @@
 //! Three faults leave a single transfer intact and appear only under load. `skip` drops nine operations
 //! in ten. `overflow` drops those that do not fit in a short queue. `overwrite` gives every operation
 //! in flight the bytes of the newest one, like a bounce buffer that is reused too early.
+//!
+//! Two faults are for a put of `blocks`. `swap-blocks` exchanges the places of two blocks. `overrun`
+//! delivers every block correctly, but also writes the byte after it.
 
 mod link;
 mod options;
@@ -20,6 +23,7 @@ use bench_core::model::memory::Memory;
 use bench_core::{Context, Error, Result};
 use memmap2::MmapRaw;
 
+use crate::common::blocks::{self, Split};
 use crate::memory::{self, Sharing};
 use options::{FAULT, Fault, SEGMENT};
 
@@ -69,6 +73,8 @@ impl Backend for Faulty {
             let mapping = file.and_then(|file| MmapRaw::map_raw(&file));
             self.segments.push(mapping.context("creating the segment file")?);
         }
-        Connection::new(link::FaultyLink::connect(config, peer)?, config)
+        blocks::connect(config, None, Split::new(1, ""), |config| {
+            link::FaultyLink::connect(config, peer)
+        })
     }
 }

@@ -20,6 +20,8 @@ pub enum Fault {
     Overflow,
     Overwrite,
     ShortBuffer,
+    SwapBlocks,
+    Overrun,
 }
 
 pub const FAULT: TypedOption<Fault> =

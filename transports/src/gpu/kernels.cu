@@ -20,21 +20,28 @@ static __device__ u8 pattern(u64 seed, u64 round, u64 offset) {
     return (u8)((x >> (offset % 8 * 8)) ^ round);
 }
 
+// The offset whose pattern the byte at `offset` in a row holds, as Origins in fill_pattern.rs says.
+static __device__ u64 origin(u64 offset, u64 row, u64 stride, const u32 *origins, u64 slots) {
+    return slots ? offset + (origins[row % slots] - row % slots) * stride : offset;
+}
+
 extern "C" __global__ void fill(u8 *base, u64 start, u64 len, u64 stride, u64 count, u64 seed,
-                                u64 round) {
+                                u64 round, const u32 *origins, u64 slots, u64 first_slot, u64 *) {
     EACH(i, len * count) {
-        u64 offset = start + i / len * stride + i % len;
-        base[offset] = pattern(seed, round, offset);
+        u64 row = i / len, offset = start + row * stride + i % len;
+        base[offset] = pattern(seed, round, origin(offset, first_slot + row, stride, origins, slots));
     }
 }
 
 // result[0] becomes the lowest wrong offset, and result[1] counts the wrong bytes.
-extern "C" __global__ void check(const u8 *base, u64 start, u64 len, u64 stride, u64 count,
-                                 u64 seed, u64 round, u64 *result) {
+extern "C" __global__ void check(const u8 *base, u64 start, u64 len, u64 stride, u64 count, u64 seed,
+                                 u64 round, const u32 *origins, u64 slots, u64 first_slot,
+                                 u64 *result) {
     u64 first = ~0ull, wrong = 0;
     EACH(i, len * count) {
-        u64 offset = start + i / len * stride + i % len;
-        if (base[offset] != pattern(seed, round, offset) && wrong++ == 0) first = offset;
+        u64 row = i / len, offset = start + row * stride + i % len;
+        u8 expected = pattern(seed, round, origin(offset, first_slot + row, stride, origins, slots));
+        if (base[offset] != expected && wrong++ == 0) first = offset;
     }
     if (wrong) {
         atomicMin(&result[0], first);
@@ -63,6 +70,78 @@ extern "C" __global__ void copy(u8 *__restrict__ to, const u8 *__restrict__ from
     EACH(i, words.count) ((uint4 *)(to + words.head))[i] = ((const uint4 *)(from + words.head))[i];
     EACH(i, words.head) to[i] = from[i];
     EACH(i, len - words.tail) to[words.tail + i] = from[words.tail + i];
+}
+
+// Loads the slots of `count` blocks into shared memory. The list is in host memory, and has `total`
+// slots of the source and then as many of the destination.
+static __device__ void load_slots(u32 *from_slots, u32 *to_slots, const u32 *list, u64 total, u32 count) {
+    __syncthreads();
+    for (u32 i = threadIdx.x; i < count; i += blockDim.x) {
+        u32 from = list[i], to = list[total + i];
+        from_slots[i] = from, to_slots[i] = to;
+    }
+    __syncthreads();
+}
+
+// Copies `len` bytes of each block. A thread has several loads in flight before its first store.
+template <typename Word>
+static __device__ void copy_tile(u8 *to, const u8 *from, const u32 *to_slots, const u32 *from_slots,
+                                 u32 blocks, u32 len, u64 pitch) {
+    const u32 LOADS = 4, words = len / sizeof(Word), total = blocks * words;
+    for (u32 first = threadIdx.x; first < total; first += LOADS * blockDim.x) {
+        Word values[LOADS], *places[LOADS];
+#pragma unroll
+        for (u32 n = 0; n < LOADS; n++) {
+            u32 i = first + n * blockDim.x, block = i / words, word = i % words;
+            if (i >= total) break;
+            values[n] = ((const Word *)(from + from_slots[block] * pitch))[word];
+            places[n] = (Word *)(to + to_slots[block] * pitch) + word;
+        }
+#pragma unroll
+        for (u32 n = 0; n < LOADS; n++)
+            if (first + n * blockDim.x < total) *places[n] = values[n];
+    }
+}
+
+// Copies scattered blocks tile by tile. A tile is `per_tile` whole blocks, or `tile_bytes` of a longer
+// block.
+extern "C" __global__ void __launch_bounds__(256)
+gather(u8 *to, const u8 *from, const u32 *list, u64 count, u64 size, u64 pitch, u64 per_tile,
+       u64 tile_bytes) {
+    const u32 MAX_TILE_BLOCKS = 256;
+    __shared__ u32 from_slots[MAX_TILE_BLOCKS], to_slots[MAX_TILE_BLOCKS];
+    u32 pieces = (size + tile_bytes - 1) / tile_bytes, alignment = (u64)to | (u64)from | size | pitch;
+    for (u32 tile = blockIdx.x; tile / pieces * per_tile < count; tile += gridDim.x) {
+        u64 first = tile / pieces * per_tile, skip = tile % pieces * tile_bytes;
+        u32 blocks = count - first < per_tile ? count - first : per_tile;
+        u32 len = size - skip < tile_bytes ? size - skip : tile_bytes;
+        load_slots(from_slots, to_slots, list + first, count, blocks);
+        if (alignment % 16 == 0) copy_tile<uint4>(to + skip, from + skip, to_slots, from_slots, blocks, len, pitch);
+        else if (alignment % 4 == 0) copy_tile<u32>(to + skip, from + skip, to_slots, from_slots, blocks, len, pitch);
+        else copy_tile<u8>(to + skip, from + skip, to_slots, from_slots, blocks, len, pitch);
+    }
+}
+
+// One thread copies blocks of one word. `zero` is 0, which the compiler cannot know, so each address
+// depends on the word before it and only one load is in flight.
+extern "C" __global__ void load_serially(u8 *to, const u8 *from, const u32 *list, u64 count, u64 pitch,
+                                         u64 zero) {
+    const u32 TILE_BLOCKS = 4096;
+    __shared__ u32 from_slots[TILE_BLOCKS], to_slots[TILE_BLOCKS];
+    for (u64 first = 0; first < count; first += TILE_BLOCKS) {
+        u32 blocks = count - first < TILE_BLOCKS ? count - first : TILE_BLOCKS;
+        load_slots(from_slots, to_slots, list + first, count, blocks);
+        if (threadIdx.x > 0) continue;
+        u64 word = __ldcv((const u64 *)(from + from_slots[0] * pitch));
+        for (u32 i = 1; i < blocks; i++) {
+            // The addresses are worked out while the load is in flight, and the store follows the next.
+            const u8 *next = from + from_slots[i] * pitch;
+            u64 *place = (u64 *)(to + to_slots[i - 1] * pitch), earlier = word;
+            word = __ldcv((const u64 *)((u64)next | (earlier & zero)));
+            *place = earlier;
+        }
+        *(u64 *)(to + to_slots[blocks - 1] * pitch) = word;
+    }
 }
 
 enum { ADD, FETCH_ADD, SWAP, COMPARE_SWAP };

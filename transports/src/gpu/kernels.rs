@@ -5,23 +5,66 @@ use std::ptr::null_mut;
 use std::sync::{Mutex, PoisonError};
 
 use bench_core::Result;
-use bench_core::measure::fill_pattern::{FillPattern, Mismatch};
+use bench_core::measure::fill_pattern::{FillPattern, Mismatch, Origins};
 use bench_core::measure::layout::StridedRange;
 use bench_core::model::case::Op;
 use bench_core::model::memory::SrcDst;
 use cudarc::driver::sys::{CUfunction, CUstream};
 
-use super::call;
+use super::{call, status};
 
 const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
 const THREADS_PER_BLOCK: usize = 256;
 const MAX_BLOCKS: usize = 1 << 20;
 const BYTES_PER_THREAD: usize = 16;
 
+/// A thread block of `gather` copies a tile of about this many bytes, from at most `MAX_TILE_BLOCKS`
+/// of a request's blocks. kernels.cu has the same limit.
+const TILE_BYTES: usize = 32 << 10;
+const MAX_TILE_BLOCKS: usize = 256;
+
+/// The blocks for one launch of `gather` or `load_serially`.
+#[derive(Clone, Copy, Default)]
+pub struct Gather {
+    /// The address of the row in each buffer.
+    pub rows: SrcDst<usize>,
+    /// The address of `count` slots of the source, which are followed by those of the destination.
+    pub slots: usize,
+    pub count: usize,
+    pub size: usize,
+    pub pitch: usize,
+}
+
+/// A copy of the table of [`Origins`] in device memory.
+struct DeviceOrigins(u64);
+
+impl DeviceOrigins {
+    fn new(table: &[u32]) -> Result<Self> {
+        let mut copy = Self(0);
+        if !table.is_empty() {
+            // SAFETY: the output is live, and both ranges are that long.
+            unsafe {
+                call!(cuMemAlloc_v2(&mut copy.0, size_of_val(table)))?;
+                call!(cuMemcpyHtoD_v2(copy.0, table.as_ptr().cast(), size_of_val(table)))?;
+            }
+        }
+        Ok(copy)
+    }
+}
+
+impl Drop for DeviceOrigins {
+    fn drop(&mut self) {
+        // SAFETY: the kernel that read the table has finished.
+        (self.0 != 0).then(|| unsafe { status!(cuMemFree_v2(self.0)) });
+    }
+}
+
 pub struct Kernels {
     fill: CUfunction,
     check: CUfunction,
     copy: CUfunction,
+    gather: CUfunction,
+    load_serially: CUfunction,
     atomic: CUfunction,
     resident: CUfunction,
     /// The address of two words of device memory, in which the `check` kernel leaves its result.
@@ -83,6 +126,8 @@ impl Kernels {
             fill: find(c"fill")?,
             check: find(c"check")?,
             copy: find(c"copy")?,
+            gather: find(c"gather")?,
+            load_serially: find(c"load_serially")?,
             atomic: find(c"atomic")?,
             resident: find(c"resident")?,
             answer: Mutex::new(answer),
@@ -93,9 +138,15 @@ impl Kernels {
     ///
     /// # Safety
     /// The rows lie in a live device buffer at `base`.
-    pub unsafe fn fill(&self, base: usize, rows: StridedRange, pattern: FillPattern) -> Result<()> {
-        let [base, start, len, stride, count] = describe(base, rows);
-        let arguments = [base, start, len, stride, count, pattern.seed, pattern.round.into()];
+    pub unsafe fn fill(
+        &self,
+        base: usize,
+        rows: StridedRange,
+        pattern: FillPattern,
+        origins: Origins,
+    ) -> Result<()> {
+        let table = DeviceOrigins::new(origins.table)?;
+        let arguments = describe(base, rows, pattern, (origins, &table), 0);
         // SAFETY: the caller guarantees that the memory is valid.
         unsafe {
             launch(self.fill, (rows.len * rows.count, 1), null_mut(), arguments)?;
@@ -110,11 +161,11 @@ impl Kernels {
         base: usize,
         rows: StridedRange,
         pattern: FillPattern,
+        origins: Origins,
     ) -> Result<Option<Mismatch>> {
         let answer = self.answer.lock().unwrap_or_else(PoisonError::into_inner);
-        let [base, start, len, stride, count] = describe(base, rows);
-        let arguments =
-            [base, start, len, stride, count, pattern.seed, pattern.round.into(), *answer];
+        let table = DeviceOrigins::new(origins.table)?;
+        let arguments = describe(base, rows, pattern, (origins, &table), *answer);
         let mut words = [u64::MAX, 0];
         // SAFETY: the caller guarantees that the rows are valid. The default stream runs the three
         // calls in order.
@@ -148,8 +199,39 @@ impl Kernels {
         unsafe { launch(self.copy, (rows.len, count), stream, arguments) }
     }
 
+    /// Copies scattered blocks, with a thread block for each tile.
+    ///
     /// # Safety
-    /// `args` has the layout of `struct Orders` in kernels.cu, and everything that it points to
+    /// This GPU can reach both rows and the slots, and they live until the stream has finished.
+    #[inline]
+    pub unsafe fn gather(&self, stream: CUstream, blocks: &Gather) -> Result<()> {
+        let Gather { rows, slots, count, size, pitch } = *blocks;
+        let per_tile = (TILE_BYTES / size).clamp(1, MAX_TILE_BLOCKS);
+        let tiles = count.div_ceil(per_tile) * size.div_ceil(TILE_BYTES);
+        let arguments =
+            [rows.destination, rows.source, slots, count, size, pitch, per_tile, TILE_BYTES];
+        let grid = (tiles * THREADS_PER_BLOCK * BYTES_PER_THREAD, 1);
+        // SAFETY: the caller guarantees that the memory is valid.
+        unsafe { launch(self.gather, grid, stream, arguments.map(|number| number as u64)) }
+    }
+
+    /// Copies blocks of one aligned word with a single thread, which loads each after the one before
+    /// it has arrived.
+    ///
+    /// # Safety
+    /// As for `gather`.
+    pub unsafe fn load_serially(&self, stream: CUstream, blocks: &Gather) -> Result<()> {
+        let Gather { rows, slots, count, pitch, .. } = *blocks;
+        let arguments = [rows.destination, rows.source, slots, count, pitch, 0];
+        let one_block = (THREADS_PER_BLOCK * BYTES_PER_THREAD, 1);
+        // SAFETY: the caller guarantees that the memory is valid.
+        unsafe {
+            launch(self.load_serially, one_block, stream, arguments.map(|number| number as u64))
+        }
+    }
+
+    /// # Safety
+    /// `args` has the layout of `struct KernelArgs` in kernels.cu, and everything that it points to
     /// outlives the kernel.
     pub unsafe fn resident<T>(
         &self,
@@ -201,6 +283,17 @@ impl Kernels {
     }
 }
 
-fn describe(base: usize, rows: StridedRange) -> [u64; 5] {
-    [base, rows.start, rows.len, rows.stride, rows.count].map(|number| number as u64)
+/// The arguments of `fill` and `check`. Only the latter has an `answer`.
+fn describe(
+    base: usize,
+    rows: StridedRange,
+    pattern: FillPattern,
+    (origins, table): (Origins, &DeviceOrigins),
+    answer: u64,
+) -> [u64; 11] {
+    let [base, start, len, stride, count, slots, first] =
+        [base, rows.start, rows.len, rows.stride, rows.count, origins.table.len(), origins.first]
+            .map(|number| number as u64);
+    let FillPattern { seed, round } = pattern;
+    [base, start, len, stride, count, seed, round.into(), table.0, slots, first, answer]
 }

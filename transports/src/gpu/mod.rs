@@ -6,7 +6,9 @@ mod facts;
 mod gpudirect;
 mod kernels;
 mod pinned;
+mod pool;
 pub(crate) mod symbols;
+mod vmm;
 
 use std::ffi::{CStr, CString};
 use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
@@ -22,9 +24,15 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use crate::placement;
 pub(crate) use driver::driver;
 pub use facts::facts;
-pub use kernels::Kernels;
+pub use kernels::{Gather, Kernels};
 pub use pinned::{Pin, PinnedBlock};
+pub use pool::PoolAllocation;
 pub(crate) use symbols::{Status, call, status};
+pub use vmm::VmmMapping;
+
+/// VMM and pool memory is shared between processes through this kind of handle.
+const DESCRIPTOR_HANDLE: sys::CUmemAllocationHandleType =
+    sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 pub struct Gpu {
     device: sys::CUdevice,
@@ -151,6 +159,26 @@ impl Gpu {
 
     fn attribute(&self, which: Attribute) -> i32 {
         attribute(self.device, which)
+    }
+
+    /// Fails as unsupported unless the GPU has this attribute. `what` names the kind of allocation.
+    fn require(&self, which: Attribute, what: &str) -> Result<()> {
+        if self.attribute(which) != 0 {
+            return Ok(());
+        }
+        Err(Error::unsupported(format!(
+            "this GPU and its driver have no {what} that processes can share; use memory cuda"
+        )))
+    }
+
+    fn location(&self) -> sys::CUmemLocation {
+        let type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+        sys::CUmemLocation { type_, id: self.device }
+    }
+
+    fn read_and_write(&self) -> sys::CUmemAccessDesc {
+        let flags = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+        sys::CUmemAccessDesc { location: self.location(), flags }
     }
 
     /// The GPU's number in this process.

@@ -74,6 +74,14 @@ symbols! {
     cuMemsetD8Async cuModuleGetFunction cuModuleLoadData cuPointerSetAttribute
     cuStreamBeginCapture_v2 cuStreamCreate cuStreamDestroy_v2 cuStreamEndCapture cuStreamQuery
     cuStreamSynchronize
+
+    cuMemAddressFree cuMemAddressReserve cuMemCreate cuMemExportToShareableHandle
+    cuMemGetAllocationGranularity cuMemImportFromShareableHandle cuMemMap cuMemRelease cuMemSetAccess
+    cuMemUnmap
+
+    cuMemAllocFromPoolAsync cuMemPoolCreate cuMemPoolDestroy cuMemPoolExportPointer
+    cuMemPoolExportToShareableHandle cuMemPoolImportFromShareableHandle cuMemPoolImportPointer
+    cuMemPoolSetAccess cuPointerGetAttribute
 }
 
 fn address_of(name: &str) -> Option<usize> {

@@ -1,8 +1,9 @@
-//! Buffers in GPU memory, of the kinds `cuda` and `cuda-managed`. The CPU never accesses them
-//! directly.
+//! Buffers in GPU memory, of all the `cuda` kinds. The CPU never accesses them directly.
+
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use bench_core::measure::buffer::{AllocRequest, IpcHandle, Storage};
-use bench_core::measure::fill_pattern::{FillPattern, Mismatch};
+use bench_core::measure::fill_pattern::{FillPattern, Mismatch, Origins};
 use bench_core::measure::layout::StridedRange;
 use bench_core::model::memory::{Memory, MemoryKind};
 use bench_core::model::units::format_bytes;
@@ -10,13 +11,29 @@ use bench_core::{Error, Result};
 use cudarc::driver::sys::{self, CUmemAttach_flags};
 
 use super::within;
-use crate::gpu::{Gpu, call};
+use crate::gpu::{Gpu, PoolAllocation, VmmMapping, call};
+
+/// The allocation, with the descriptor through which another process maps it if it has one.
+enum Owner {
+    /// The memory is from `cuMemAlloc` or `cuMemAllocManaged`.
+    Driver,
+    Vmm {
+        descriptor: OwnedFd,
+        _mapping: VmmMapping,
+    },
+    Pool {
+        descriptor: OwnedFd,
+        pointer: Vec<u8>,
+        _allocation: PoolAllocation,
+    },
+}
 
 pub struct DeviceBuffer {
     gpu: &'static Gpu,
     address: u64,
     len: usize,
     memory: Memory,
+    owner: Owner,
 }
 
 impl DeviceBuffer {
@@ -36,16 +53,28 @@ impl DeviceBuffer {
             )));
         }
         // A NIC maps GPU memory in pages of 64 KiB.
-        let len = len.next_multiple_of(64 << 10);
+        let mut len = len.next_multiple_of(64 << 10);
         let attach = CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32;
-        // SAFETY: the output is a live integer.
-        unsafe {
-            match memory.kind {
-                MemoryKind::CudaManaged => call!(cuMemAllocManaged(&mut address, len, attach)),
-                _ => call!(cuMemAlloc_v2(&mut address, len)),
+        let owner = match memory.kind {
+            MemoryKind::CudaVmm => {
+                let mapping = VmmMapping::allocate(gpu, len)?;
+                (address, len) = (mapping.address, mapping.len);
+                Owner::Vmm { descriptor: mapping.export()?, _mapping: mapping }
             }
-        }?;
-        Ok(Self { gpu, address, len, memory })
+            MemoryKind::CudaPool => {
+                let allocation = PoolAllocation::allocate(gpu, len)?;
+                let (descriptor, pointer) = allocation.export()?;
+                address = allocation.address;
+                Owner::Pool { descriptor, pointer, _allocation: allocation }
+            }
+            // SAFETY: the output is a live integer.
+            MemoryKind::CudaManaged => unsafe {
+                call!(cuMemAllocManaged(&mut address, len, attach)).map(|()| Owner::Driver)?
+            },
+            // SAFETY: the output is a live integer.
+            _ => unsafe { call!(cuMemAlloc_v2(&mut address, len)).map(|()| Owner::Driver)? },
+        };
+        Ok(Self { gpu, address, len, memory, owner })
     }
 
     /// Checks that `rows` lie inside the buffer, and returns the buffer's address.
@@ -68,8 +97,17 @@ impl Storage for DeviceBuffer {
     }
 
     fn export(&self) -> Result<IpcHandle> {
-        if self.memory.kind == MemoryKind::CudaManaged {
-            return Ok(IpcHandle::Private);
+        let shared = |descriptor: &OwnedFd, pointer| {
+            let (descriptor, bus_id) = (descriptor.as_raw_fd(), self.gpu.bus_id().into());
+            Ok(IpcHandle::Descriptor { descriptor, pointer, bus_id })
+        };
+        match &self.owner {
+            Owner::Vmm { descriptor, .. } => return shared(descriptor, None),
+            Owner::Pool { descriptor, pointer, .. } => {
+                return shared(descriptor, Some(pointer.clone()));
+            }
+            _ if self.memory.kind == MemoryKind::CudaManaged => return Ok(IpcHandle::Private),
+            Owner::Driver => {}
         }
         self.make_current()?;
         let mut handle = sys::CUipcMemHandle { reserved: [0; 64] };
@@ -83,15 +121,20 @@ impl Storage for DeviceBuffer {
         self.gpu.make_current()
     }
 
-    fn fill(&self, rows: StridedRange, pattern: FillPattern) -> Result<()> {
+    fn fill(&self, rows: StridedRange, pattern: FillPattern, origins: Origins) -> Result<()> {
         // SAFETY: `base` checked the rows.
-        unsafe { self.gpu.kernels()?.fill(self.base(rows), rows, pattern) }
+        unsafe { self.gpu.kernels()?.fill(self.base(rows), rows, pattern, origins) }
     }
 
-    fn check(&self, rows: StridedRange, pattern: FillPattern) -> Result<Option<Mismatch>> {
+    fn check(
+        &self,
+        rows: StridedRange,
+        pattern: FillPattern,
+        origins: Origins,
+    ) -> Result<Option<Mismatch>> {
         self.gpu.flush_remote_writes()?;
         // SAFETY: `base` checked the rows.
-        unsafe { self.gpu.kernels()?.check(self.base(rows), rows, pattern) }
+        unsafe { self.gpu.kernels()?.check(self.base(rows), rows, pattern, origins) }
     }
 
     fn read(&self, at: usize, bytes: &mut [u8]) -> Result<()> {
@@ -114,6 +157,7 @@ impl Storage for DeviceBuffer {
 
 impl Drop for DeviceBuffer {
     fn drop(&mut self) {
+        let Owner::Driver = self.owner else { return };
         // SAFETY: the allocation is this buffer's, and nothing refers to it any more.
         let _ = self.make_current().and_then(|()| unsafe { call!(cuMemFree_v2(self.address)) });
     }

@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::{io, slice};
 
 use bench_core::measure::buffer::{AllocRequest, IpcHandle, Storage};
-use bench_core::measure::fill_pattern::{FillPattern, Mismatch};
+use bench_core::measure::fill_pattern::{FillPattern, Mismatch, Origins};
 use bench_core::measure::layout::StridedRange;
 use bench_core::model::memory::{Memory, MemoryKind};
 use bench_core::os::host;
@@ -149,21 +149,31 @@ impl Storage for HostBuffer {
         if self.memory.needs_cuda() { Gpu::of(self.memory).map(drop) } else { Ok(()) }
     }
 
-    fn fill(&self, rows: StridedRange, pattern: FillPattern) -> Result<()> {
+    fn fill(&self, rows: StridedRange, pattern: FillPattern, origins: Origins) -> Result<()> {
         let mut block = [0; FILL_BLOCK];
-        for row in (0..rows.count).map(|row| rows.at(row)) {
-            for at in (row..row + rows.len).step_by(FILL_BLOCK) {
-                let block = &mut block[..FILL_BLOCK.min(row + rows.len - at)];
-                pattern.fill(at, block);
-                self.write(at, block)?;
+        for row in 0..rows.count {
+            let origin = origins.of(rows, row);
+            for skip in (0..rows.len).step_by(FILL_BLOCK) {
+                let block = &mut block[..FILL_BLOCK.min(rows.len - skip)];
+                pattern.fill(origin + skip, block);
+                self.write(rows.at(row) + skip, block)?;
             }
         }
         Ok(())
     }
 
-    fn check(&self, rows: StridedRange, pattern: FillPattern) -> Result<Option<Mismatch>> {
-        let check = |at| pattern.check(at, self.bytes(at, rows.len));
-        Ok((0..rows.count).map(|row| check(rows.at(row))).fold(None, Mismatch::then))
+    fn check(
+        &self,
+        rows: StridedRange,
+        pattern: FillPattern,
+        origins: Origins,
+    ) -> Result<Option<Mismatch>> {
+        let check = |row| {
+            let (at, origin) = (rows.at(row), origins.of(rows, row));
+            let found = pattern.check(origin, self.bytes(at, rows.len))?;
+            Some(Mismatch { first: at + (found.first - origin), ..found })
+        };
+        Ok((0..rows.count).map(check).fold(None, Mismatch::then))
     }
 
     fn read(&self, at: usize, into: &mut [u8]) -> Result<()> {

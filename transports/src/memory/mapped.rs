@@ -1,19 +1,20 @@
 //! The other side's buffer, mapped into this process.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use bench_core::measure::buffer::{Buffer, IpcHandle};
 use bench_core::measure::oob::OobChannel;
-use bench_core::model::memory::{Memory, SrcDst};
+use bench_core::model::memory::{Memory, MemoryKind, SrcDst};
 use bench_core::{Context, Error, Result};
 use cudarc::driver::sys::{self, CUipcMem_flags};
 use memmap2::MmapRaw;
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-use crate::gpu::{Gpu, Pin, call};
+use super::descriptors;
+use crate::gpu::{Gpu, Pin, PoolAllocation, VmmMapping, call};
 
 /// Lets the other side's library copy from and to this process, if both run on this host. Yama, which
 /// Ubuntu turns on, otherwise allows that only to a parent process. Both sides must call this.
@@ -35,6 +36,9 @@ pub struct RemoteBuffer {
     address: usize,
     len: usize,
     export: IpcHandle,
+    /// This process's copy of the descriptor in `export`.
+    #[serde(skip)]
+    descriptor: Option<OwnedFd>,
 }
 
 impl RemoteBuffer {
@@ -43,9 +47,22 @@ impl RemoteBuffer {
         peer.require_local("this back end", "transport tcp, ucx or verbs")?;
         let describe = |buffer: &Buffer| {
             let (memory, address, len) = (buffer.memory(), buffer.address(), buffer.len());
-            Ok(Self { memory, process: std::process::id(), address, len, export: buffer.export()? })
+            let (process, export) = (std::process::id(), buffer.export()?);
+            Ok(Self { memory, process, address, len, export, descriptor: None })
         };
-        peer.exchange(&mine.map(describe).transpose()?)
+        let mine = mine.map(describe).transpose()?;
+        let theirs = peer.exchange(&mine)?;
+        let number = |buffer: &Option<Self>| match buffer.as_ref()?.export {
+            IpcHandle::Descriptor { descriptor, .. } => Some(descriptor),
+            _ => None,
+        };
+        if number(&mine).or(number(&theirs)).is_none() {
+            return Ok(theirs);
+        }
+        // SAFETY: the descriptor belongs to this side's buffer, which the caller has borrowed.
+        let own = number(&mine).map(|number| unsafe { BorrowedFd::borrow_raw(number) });
+        let descriptor = descriptors::exchange(own, peer)?;
+        Ok(theirs.map(|theirs| Self { descriptor, ..theirs }))
     }
 
     pub fn exchange_both(
@@ -58,10 +75,21 @@ impl RemoteBuffer {
         })
     }
 
+    /// Lets `gpu` use a buffer of this same process. Peer access does not cover VMM or pool memory.
+    fn share_with(&self, gpu: &'static Gpu) -> Result<()> {
+        match self.memory.kind {
+            MemoryKind::CudaVmm => gpu.allow_mapping(self.address, self.len),
+            MemoryKind::CudaPool => gpu.allow_pool_of(self.address),
+            _ => Ok(()),
+        }
+    }
+
     /// Returns the GPU that holds the buffer, unless it is hidden from this process.
     pub fn gpu(&self) -> Result<Option<&'static Gpu>> {
         match &self.export {
-            IpcHandle::Device { bus_id, .. } => Gpu::at(bus_id),
+            IpcHandle::Device { bus_id, .. } | IpcHandle::Descriptor { bus_id, .. } => {
+                Gpu::at(bus_id)
+            }
             _ => Gpu::of(self.memory).map(Some),
         }
     }
@@ -92,7 +120,7 @@ pub struct Mapped {
     // Fields drop in order, and the pages must be unpinned before they are unmapped.
     _pin: Option<Pin>,
     _mapping: Option<MmapRaw>,
-    _ipc: Option<Ipc>,
+    _import: Option<Box<dyn Send>>,
 }
 
 impl Mapped {
@@ -109,27 +137,47 @@ impl Mapped {
         }
         let address = mapping.as_ptr() as usize;
         let pin = pin_for.map(|gpu| Pin::new(gpu, address, mapping.len())).transpose()?;
-        Ok(Self { address, _pin: pin, _mapping: Some(mapping), _ipc: None })
+        Ok(Self { address, _pin: pin, _mapping: Some(mapping), _import: None })
     }
 
     /// Maps a device buffer for copies by `gpu`.
     pub fn device(remote: &RemoteBuffer, gpu: &'static Gpu) -> Result<Self> {
-        let ipc = match &remote.export {
-            _ if remote.process == std::process::id() => None,
-            IpcHandle::Device { handle, bus_id } => Some(match Ipc::open(handle, gpu) {
-                Err(error) if Gpu::at(bus_id)?.is_none() => {
-                    return Err(Error::unsupported(format!(
-                        "the other side's GPU at {bus_id} is hidden from this side, and its memory \
-                         cannot be mapped ({error}); let each rank see all the GPUs, under Slurm \
-                         with --gpus-per-node instead of --gpus-per-task"
-                    )));
-                }
-                opened => opened?,
-            }),
+        fn keep(address: u64, import: impl Send + 'static) -> (usize, Option<Box<dyn Send>>) {
+            (address as usize, Some(Box::new(import)))
+        }
+        let imported = match (&remote.export, &remote.descriptor) {
+            _ if remote.process == std::process::id() => {
+                remote.share_with(gpu).map(|()| (remote.address, None))
+            }
+            (IpcHandle::Device { handle, .. }, _) => {
+                Ipc::open(handle, gpu).map(|ipc| keep(ipc.address, ipc))
+            }
+            (IpcHandle::Descriptor { pointer: None, .. }, Some(descriptor)) => {
+                VmmMapping::import(gpu, descriptor.as_fd(), remote.len)
+                    .map(|mapping| keep(mapping.address, mapping))
+            }
+            (IpcHandle::Descriptor { pointer: Some(pointer), .. }, Some(descriptor)) => {
+                PoolAllocation::import(gpu, descriptor.as_fd(), pointer)
+                    .map(|allocation| keep(allocation.address, allocation))
+            }
             _ => return Err(Error::failed("the other side's GPU buffer has no CUDA IPC handle")),
         };
-        let address = ipc.as_ref().map_or(remote.address, |ipc| ipc.address as usize);
-        Ok(Self { address, _pin: None, _mapping: None, _ipc: ipc })
+        match (imported, &remote.export) {
+            (
+                Err(error),
+                IpcHandle::Device { bus_id, .. } | IpcHandle::Descriptor { bus_id, .. },
+            ) if Gpu::at(bus_id)?.is_none() => Err(Error::unsupported(format!(
+                "the other side's GPU at {bus_id} is hidden from this side, and its memory \
+                     cannot be mapped ({error}); let each rank see all the GPUs, under Slurm with \
+                     --gpus-per-node instead of --gpus-per-task"
+            ))),
+            (imported, _) => imported.map(|(address, import)| Self {
+                address,
+                _pin: None,
+                _mapping: None,
+                _import: import,
+            }),
+        }
     }
 
     pub fn address(&self) -> usize {

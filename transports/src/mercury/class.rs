@@ -92,7 +92,7 @@ pub struct Class {
     pub protocol: String,
     /// The RPC handles and bulk handles that are freed with the class.
     handles: Vec<Handle>,
-    bulks: Vec<Handle>,
+    pub bulks: Vec<Handle>,
 }
 
 impl Class {
@@ -174,14 +174,24 @@ impl Class {
 
     /// The caller must free the bulk handle, and must keep the range mapped until then.
     pub fn register(&self, address: usize, len: usize, memory: Memory) -> Result<Handle> {
+        self.register_segments(&mut [address as *mut c_void], &[len as u64], memory)
+    }
+
+    pub fn register_segments(
+        &self,
+        starts: &mut [*mut c_void],
+        lens: &[u64],
+        memory: Memory,
+    ) -> Result<Handle> {
         let mem_type = if memory.on_device() { HG_MEM_TYPE_CUDA } else { HG_MEM_TYPE_HOST };
         let device = if memory.on_device() { gpu::number_of(memory)?.into() } else { 0 };
         let attributes = hg_bulk_attr { mem_type, device };
-        let (mut start, len, mut bulk) = (address as *mut c_void, len as u64, null_mut());
+        let (count, mut bulk) = (starts.len().min(lens.len()) as u32, null_mut());
+        let (starts, lens) = (starts.as_mut_ptr(), lens.as_ptr());
         let create = self.library.api.HG_Bulk_create_attr;
         // SAFETY: the pointers are live. Registering neither reads nor writes the range.
         let status = unsafe {
-            create(self.class, 1, &mut start, &len, HG_BULK_READWRITE, &attributes, &mut bulk)
+            create(self.class, count, starts, lens, HG_BULK_READWRITE, &attributes, &mut bulk)
         };
         self.library.check(status, "HG_Bulk_create_attr").map(|()| bulk).map_err(|error| {
             match status {

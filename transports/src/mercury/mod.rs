@@ -7,7 +7,9 @@ mod protocol;
 mod request;
 mod sys;
 
-use bench_core::measure::backend::{Backend, Descriptor, Device, NicRequest, Refusal, WorkerEnv};
+use bench_core::measure::backend::{
+    Backend, Descriptor, Device, NicRequest, Refusal, WithoutEffect, WorkerEnv,
+};
 use bench_core::measure::buffer::{AllocRequest, Buffer};
 use bench_core::measure::link_config::LinkConfig;
 use bench_core::measure::loops::Connection;
@@ -18,6 +20,7 @@ use bench_core::model::memory::Memory;
 use bench_core::os::host;
 use bench_core::{Cause, Error, Result};
 
+use crate::common::blocks::{self, Split};
 use crate::common::{loader, rendezvous};
 use crate::memory::{self, Sharing};
 use crate::placement::{self, Affinity};
@@ -33,7 +36,7 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     options: options::OPTIONS,
     default_memory: |_| "host",
     by_default: true,
-    without_effect: |case| rendezvous::without_effect(case.op == Op::Rendezvous),
+    without_effect,
     variable_prefixes: &["HG_", "NA_", "FI_", "UCX_"],
     worker_env,
     check_case,
@@ -49,6 +52,12 @@ const NO_GPU: &str = "Mercury's na+sm copies with the CPU and cannot move GPU me
 /// Mercury gives the reason for a failure only in its logs, which are off by default.
 fn worker_env(_: Option<&Case>) -> WorkerEnv {
     &[("HG_LOG_LEVEL", "warning"), ("HG_LOG_SUBSYS", "hg,na,libfabric"), loader::NO_PSM_HANDLER]
+}
+
+fn without_effect(case: &Case) -> Vec<WithoutEffect> {
+    let mut settings = rendezvous::without_effect(case.op == Op::Rendezvous);
+    settings.extend(blocks::without_effect(case, case.op == Op::Rendezvous));
+    settings
 }
 
 fn check_case(case: &Case) -> Option<Refusal> {
@@ -122,7 +131,15 @@ impl Backend for Mercury {
         let is_on_interface = protocol.is_over_ip() && !peer.is_local();
         let interface = host::interface_of(peer.address()).filter(|_| is_on_interface);
         let device = nic.map(|nic| nic.name()).or(interface).unwrap_or_default();
-        let link = link::MercuryLink::connect(self.library, &address, device, config, peer)?;
-        Connection::new(link, config)
+        // Only an RPC can tell the other side's segments. A put or a get has a handle of the other
+        // side's whole buffer, and so must name each block by its offset.
+        let split = if config.case.op == Op::Rendezvous {
+            Split::new(link::SEGMENTS, format!("up to {} blocks as its segments", link::SEGMENTS))
+        } else {
+            Split::new(1, "a transfer for each block")
+        };
+        blocks::connect(config, None, split, |config| {
+            link::MercuryLink::connect(self.library, &address, device, config, peer)
+        })
     }
 }

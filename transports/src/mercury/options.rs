@@ -2,7 +2,7 @@
 
 use bench_core::model::options::{OptionSpec, TypedOption, library, text};
 
-use crate::common::rendezvous;
+use crate::common::{blocks, rendezvous};
 
 pub const AUTO: &str = "auto";
 
@@ -15,4 +15,5 @@ pub const PROTOCOL: TypedOption<String> = text(
 )
 .per_side();
 
-pub const OPTIONS: &[OptionSpec] = &[LIBRARY.spec, PROTOCOL.spec, rendezvous::SCHEME.spec];
+pub const OPTIONS: &[OptionSpec] =
+    &[LIBRARY.spec, PROTOCOL.spec, rendezvous::SCHEME.spec, blocks::BLOCK_LIST.spec];

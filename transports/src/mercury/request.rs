@@ -8,7 +8,7 @@ use super::sys::*;
 use crate::memory::copy;
 
 /// The RPC ids. Every RPC carries a number: for this one the notification, and for the others the
-/// offset of the row.
+/// offset of the row, or with `blocks`, the number of the list.
 pub const NOTIFICATION: u64 = 1;
 /// This RPC also carries the row's data.
 pub const PAYLOAD: u64 = 2;

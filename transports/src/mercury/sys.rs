@@ -107,24 +107,7 @@ const _: () = {
         [offset_of!(na_protocol_info, protocol_name) - 16usize];
 };
 
-macro_rules! functions {
-    ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
-        pub struct Api {
-            $(pub $name: unsafe extern "C" fn($($argument),*) -> $result,)*
-        }
-
-        impl Api {
-            /// # Safety
-            /// The library is Mercury's, and is never unloaded.
-            pub unsafe fn load(library: &libloading::Library) -> Result<Self, libloading::Error> {
-                // SAFETY: the caller's promise.
-                unsafe { Ok(Self { $($name: *library.get(stringify!($name))?,)* }) }
-            }
-        }
-    };
-}
-
-functions! {
+crate::common::loader::functions! {
     HG_Version_get(*mut c_uint, *mut c_uint, *mut c_uint) -> Status;
     HG_Error_to_string(Status) -> *const c_char;
     HG_Core_get_na_protocol_info(*const c_char, *mut *mut na_protocol_info) -> Status;

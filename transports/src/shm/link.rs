@@ -4,6 +4,7 @@ use std::fs::File;
 use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::{AtomicU8, compiler_fence};
 
+use bench_core::measure::blocks::BlockList;
 use bench_core::measure::buffer::Buffer;
 use bench_core::measure::layout::StridedRange;
 use bench_core::measure::link::{Link, Notification, PostStatus, RequestId, WorkRequest};
@@ -18,6 +19,7 @@ use memmap2::MmapOptions;
 
 use super::ring::Ring;
 use crate::common::arrivals::ArrivalFlags;
+use crate::common::blocks::BlockLink;
 use crate::common::cpu_atomics;
 use crate::common::mailbox::Mailbox;
 use crate::memory::{Mapped, RemoteBuffer, copy, open_export};
@@ -207,5 +209,29 @@ impl Link for ShmLink {
             _ => "one copy",
         };
         Ok(DataPath::new(format!("shm, {how}")))
+    }
+}
+
+impl BlockLink for ShmLink {
+    #[inline(always)]
+    fn set_blocks(
+        &mut self,
+        request: &mut PreparedRequest,
+        work: WorkRequest,
+        blocks: BlockList,
+    ) -> Result<()> {
+        let (local, remote, at) = (self.local, self.remote, blocks.offsets(0));
+        let (from, to) = (local.source + at.source, local.destination + at.destination);
+        *request = match work {
+            WorkRequest::Put { .. } => {
+                PreparedRequest::Copy { from, to: remote.destination + at.destination }
+            }
+            WorkRequest::Get { .. } => {
+                PreparedRequest::Copy { from: remote.source + at.source, to }
+            }
+            WorkRequest::Send { .. } => PreparedRequest::Send { from },
+            _ => PreparedRequest::Receive { to },
+        };
+        Ok(())
     }
 }

@@ -12,6 +12,7 @@ use bench_core::measure::oob::OobChannel;
 use bench_core::model::case::{Case, Op};
 use bench_core::model::memory::Memory;
 
+use crate::common::blocks::{self, Split};
 use crate::common::rendezvous::{self, Scheme};
 use crate::memory::{self, Sharing};
 pub use link::ShmLink;
@@ -74,6 +75,7 @@ impl Backend for Shm {
         let case = config.case;
         let scheme = is_rendezvous(case).then(|| Scheme::chosen(case, Scheme::Pull));
         let eager = case.op.is_message() && scheme.is_none();
-        rendezvous::connect(ShmLink::connect(config, eager, peer)?, scheme, config)
+        let split = Split::new(1, "block by block");
+        blocks::connect(config, scheme, split, |config| ShmLink::connect(config, eager, peer))
     }
 }

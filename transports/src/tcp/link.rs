@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::net::TcpStream;
 
+use bench_core::measure::blocks::BlockList;
 use bench_core::measure::buffer::Buffer;
 use bench_core::measure::link::{Link, Notification, PostStatus, RequestId, WorkRequest};
 use bench_core::measure::link_config::LinkConfig;
@@ -18,6 +19,7 @@ use bench_core::{Context, Error, Result};
 
 use super::wire::{Frame, Reader, Span, Writer};
 use crate::common::arrivals::ArrivalCounter;
+use crate::common::blocks::BlockLink;
 use crate::common::cpu_atomics;
 use crate::placement;
 
@@ -42,10 +44,14 @@ fn head(kind: u8, number: usize) -> u64 {
     u64::from(kind) | (number as u64) << 8
 }
 
-pub enum PreparedRequest {
-    /// If there is a request id, the operation completes when its response arrives.
-    Write(Frame, Option<RequestId>),
-    Receive(Span, RequestId),
+pub struct PreparedRequest(RequestId, Action);
+
+enum Action {
+    /// Completes when the kernel has accepted the frame.
+    Write(Frame),
+    /// Completes when the response arrives. The data of a get then goes to this offset.
+    Ask(Frame, usize),
+    Receive(Span),
     Arrival,
 }
 
@@ -66,7 +72,7 @@ pub struct TcpLink {
     extent: usize,
     on_payload_end: OnPayloadEnd,
     receives: VecDeque<(Span, RequestId)>,
-    unanswered: VecDeque<RequestId>,
+    unanswered: VecDeque<(RequestId, usize)>,
     finished: VecDeque<RequestId>,
     notification_limit: usize,
     notifications: [u64; Notification::COUNT],
@@ -109,13 +115,36 @@ impl TcpLink {
         Ok(Span { address: buffer + at, len: self.size })
     }
 
-    fn carrying(&self, kind: u8, at: usize) -> Result<Frame> {
-        let payload = self.row(self.local.source, at)?;
+    fn carrying(&self, kind: u8, at: SrcDst<usize>) -> Result<Frame> {
+        let payload = self.row(self.local.source, at.source)?;
         // SAFETY: `_buffers` keeps the row.
-        Ok(unsafe { Frame::new(&[head(kind, at)], payload) })
+        Ok(unsafe { Frame::new(&[head(kind, at.destination)], payload) })
     }
 
-    fn answered(&mut self) -> Result<RequestId> {
+    /// The action for `work`, at these offsets instead of its own.
+    #[inline(always)]
+    fn action(&self, work: WorkRequest, at: SrcDst<usize>) -> Result<Action> {
+        Ok(match work {
+            WorkRequest::Put { announce: false, .. } => Action::Write(self.carrying(PUT, at)?),
+            WorkRequest::Put { .. } => Action::Write(self.carrying(ANNOUNCED_PUT, at)?),
+            WorkRequest::Send { .. } => Action::Write(self.carrying(MESSAGE, at)?),
+            WorkRequest::Get { .. } => {
+                Action::Ask(Frame::bare(&[head(GET, at.source)]), at.destination)
+            }
+            WorkRequest::Atomic { operand, compare, .. } => {
+                let frame = Frame::bare(&[head(ATOMIC, at.destination), operand, compare]);
+                if self.op == Op::Add { Action::Write(frame) } else { Action::Ask(frame, 0) }
+            }
+            WorkRequest::Flush => Action::Ask(Frame::bare(&[head(FLUSH, 0)]), 0),
+            WorkRequest::Receive { .. } => {
+                Action::Receive(self.row(self.local.destination, at.destination)?)
+            }
+            WorkRequest::Arrival { .. } => Action::Arrival,
+            WorkRequest::Register { .. } => return Err(crate::unexpected(work)),
+        })
+    }
+
+    fn answered(&mut self) -> Result<(RequestId, usize)> {
         self.unanswered
             .pop_front()
             .ok_or_else(|| Error::failed("the other side sent an unexpected response"))
@@ -143,7 +172,7 @@ impl TcpLink {
                 self.land(row, OnPayloadEnd::Completes(request_id));
             }
             GOT => {
-                let request_id = self.answered()?;
+                let (request_id, at) = self.answered()?;
                 self.land(
                     self.row(self.local.destination, at)?,
                     OnPayloadEnd::Completes(request_id),
@@ -169,14 +198,14 @@ impl TcpLink {
                 unsafe {
                     cpu_atomics::store(self.size, self.word(self.local.source, at)?, earlier)
                 };
-                completed(self.answered()?);
+                completed(self.answered()?.0);
             }
             _ => {
                 self.reader.skip(1);
                 match kind {
-                    GET => self.writer.push(self.carrying(GOT, at)?),
+                    GET => self.writer.push(self.carrying(GOT, SrcDst::same(at))?),
                     FLUSH => self.writer.push(Frame::bare(&[head(FLUSHED, 0)])),
-                    FLUSHED => completed(self.answered()?),
+                    FLUSHED => completed(self.answered()?.0),
                     NOTIFICATION if at < Notification::COUNT => self.notifications[at] += 1,
                     _ => {
                         return Err(Error::failed(format!(
@@ -218,42 +247,31 @@ impl Link for TcpLink {
     type PreparedRequest = PreparedRequest;
 
     fn prepare(&mut self, work: WorkRequest, request_id: RequestId) -> Result<PreparedRequest> {
-        let (mut frame, is_answered) = match work {
-            WorkRequest::Put { at, announce: false } => (self.carrying(PUT, at)?, false),
-            WorkRequest::Put { at, announce: true } => (self.carrying(ANNOUNCED_PUT, at)?, false),
-            WorkRequest::Send { at } => (self.carrying(MESSAGE, at)?, false),
-            WorkRequest::Get { at } => (Frame::bare(&[head(GET, at)]), true),
-            WorkRequest::Atomic { at, operand, compare } => {
-                (Frame::bare(&[head(ATOMIC, at), operand, compare]), self.op != Op::Add)
-            }
-            WorkRequest::Flush => (Frame::bare(&[head(FLUSH, 0)]), true),
-            WorkRequest::Receive { at } => {
-                return Ok(PreparedRequest::Receive(
-                    self.row(self.local.destination, at)?,
-                    request_id,
-                ));
-            }
-            WorkRequest::Arrival { .. } => return Ok(PreparedRequest::Arrival),
-            WorkRequest::Register { .. } => return Err(crate::unexpected(work)),
-        };
-        frame.completes = (!is_answered).then_some(request_id);
-        Ok(PreparedRequest::Write(frame, is_answered.then_some(request_id)))
+        Ok(PreparedRequest(request_id, self.action(work, SrcDst::same(work.offset()))?))
     }
 
     #[inline]
-    fn post(&mut self, slot: &mut PreparedRequest, more: bool) -> Result<PostStatus> {
-        match *slot {
-            PreparedRequest::Write(frame, answer) => {
+    fn post(&mut self, request: &mut PreparedRequest, more: bool) -> Result<PostStatus> {
+        let PreparedRequest(request_id, ref action) = *request;
+        match *action {
+            Action::Write(mut frame) => {
+                frame.completes = Some(request_id);
                 self.writer.push(frame);
-                self.unanswered.extend(answer);
-                if !more {
-                    self.writer.write(&self.stream, &mut self.finished)?;
-                }
             }
-            PreparedRequest::Receive(row, request_id) => self.receives.push_back((row, request_id)),
-            PreparedRequest::Arrival => {
+            Action::Ask(frame, at) => {
+                self.writer.push(frame);
+                self.unanswered.push_back((request_id, at));
+            }
+            Action::Receive(row) => {
+                self.receives.push_back((row, request_id));
+                return Ok(PostStatus::Pending);
+            }
+            Action::Arrival => {
                 return Ok(self.taken.next(self.notifications(Notification::Arrived)));
             }
+        }
+        if !more {
+            self.writer.write(&self.stream, &mut self.finished)?;
         }
         Ok(PostStatus::Pending)
     }
@@ -304,5 +322,17 @@ impl Link for TcpLink {
         }
         let lanes = vec![Lane::new("tcp", interface.as_deref().unwrap_or_default())];
         Ok(placement::with_nics(DataPath { lanes, ..DataPath::new(path) }, peer))
+    }
+}
+
+impl BlockLink for TcpLink {
+    #[inline(always)]
+    fn set_blocks(
+        &mut self,
+        request: &mut PreparedRequest,
+        work: WorkRequest,
+        blocks: BlockList,
+    ) -> Result<()> {
+        self.action(work, blocks.offsets(0)).map(|action| request.1 = action)
     }
 }

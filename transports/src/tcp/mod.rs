@@ -10,8 +10,9 @@ use bench_core::measure::link_config::LinkConfig;
 use bench_core::measure::loops::Connection;
 use bench_core::measure::oob::OobChannel;
 use bench_core::model::case::{Case, Op};
-use bench_core::model::memory::{Memory, MemoryKind};
+use bench_core::model::memory::Memory;
 
+use crate::common::blocks::{self, Split};
 use crate::common::rendezvous::{self, Scheme};
 use crate::memory::{self, Sharing};
 use crate::placement;
@@ -43,7 +44,7 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
 fn check_case(case: &Case) -> Option<Refusal> {
     let message = "a socket cannot read or write GPU memory; use transport cuda or ucx (with \
                    UCX_TLS=tcp,cuda_copy it stages through the host), or memory host, huge or pinned";
-    case.memory.has(MemoryKind::Cuda).then(|| Refusal::new("memory", message))
+    case.memory.stays_on_gpu().then(|| Refusal::new("memory", message))
 }
 
 struct Tcp;
@@ -68,6 +69,9 @@ impl Backend for Tcp {
     fn connect(&mut self, config: &LinkConfig, peer: &mut OobChannel) -> Result<Connection> {
         let case = config.case;
         let scheme = (case.op == Op::Rendezvous).then(|| Scheme::chosen(case, Scheme::Pull));
-        rendezvous::connect(link::TcpLink::new(config, peer.another_stream()?)?, scheme, config)
+        let split = Split::new(1, "with the blocks gathered by writev");
+        blocks::connect(config, scheme, split, |config| {
+            link::TcpLink::new(config, peer.another_stream()?)
+        })
     }
 }

@@ -80,7 +80,7 @@ impl CallbackState {
         let holds = if case.op == Op::Am { MAX_HELD } else { 0 };
         Self {
             library,
-            size: config.size(),
+            size: case.bytes() as usize,
             copies: !case.memory.destination.on_device() && !iov_ends(case).destination,
             in_place: RECEIVE.get(case) == ReceiveMethod::InPlace,
             header: (0..AM_HEADER.get(case)).map(|at| (at % 251) as u8 + 1).collect(),

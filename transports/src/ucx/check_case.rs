@@ -6,9 +6,10 @@ use bench_core::model::memory::MemoryKind;
 
 use super::iov::IovLayout;
 use super::options::{
-    ALLOCATOR, AM_HEADER, MEMORY_HANDLE, PROGRESS, Progress, RECEIVE, ReceiveMethod, SYNC,
+    ALLOCATOR, AM_HEADER, MEMORY_HANDLE, PROGRESS, Progress, RECEIVE, ReceiveMethod, SGL, SYNC,
     THREAD_MODE, ThreadMode, WAIT, WILDCARD, Wait,
 };
+use crate::common::blocks;
 
 pub fn without_effect(case: &Case) -> Vec<WithoutEffect> {
     let mut settings = vec![("UCX_PROTO_INFO", "putget sets it in order to read the data path")];
@@ -21,6 +22,13 @@ pub fn without_effect(case: &Case) -> Vec<WithoutEffect> {
     if !case.memory.has(MemoryKind::Host) || case.op == Op::Register {
         settings.push((ALLOCATOR.spec.name, "UCX allocates only the `host` buffers of a transfer"));
     }
+    if !case.has_blocks() || case.op != Op::Put {
+        settings.push((SGL.spec.name, "it applies only to a put of several blocks"));
+    }
+    settings.extend(blocks::without_effect(
+        case,
+        case.op.is_message() || case.op == Op::Put && SGL.get(case),
+    ));
     settings
 }
 
@@ -58,6 +66,10 @@ pub fn check_case(case: &Case) -> Option<Refusal> {
         ("option", "atomics and register take no memory handle; leave memory-handle out")
     } else if THREAD_MODE.get(case) == ThreadMode::Single && case.threads > 1 {
         ("threads", "thread-mode=single requires --threads 1; use thread-mode=serialized")
+    } else if case.has_blocks()
+        && (PROGRESS.get(case) == Progress::Own || WAIT.get(case) == Wait::Event)
+    {
+        ("option", "posting `blocks` needs steady progress; leave out progress and wait")
     } else if PROGRESS.get(case) == Progress::Own && case.op.is_message() {
         ("option", "a message arrives only while its receiver progresses; use progress=always")
     } else if PROGRESS.get(case) == Progress::Own && put_ping_pong && case.memory.on_device() {

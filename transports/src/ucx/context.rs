@@ -129,7 +129,7 @@ unsafe impl Sync for Context {}
 /// This never returns `UCS_MEMORY_TYPE_UNKNOWN`, whose number means something else in later versions.
 fn memory_type(memory: Memory) -> ucs_memory_type_t {
     match memory.kind {
-        MemoryKind::Cuda => UCS_MEMORY_TYPE_CUDA,
+        MemoryKind::Cuda | MemoryKind::CudaVmm | MemoryKind::CudaPool => UCS_MEMORY_TYPE_CUDA,
         MemoryKind::CudaManaged => UCS_MEMORY_TYPE_CUDA_MANAGED,
         MemoryKind::Host | MemoryKind::Huge | MemoryKind::Pinned => UCS_MEMORY_TYPE_HOST,
     }

@@ -6,13 +6,13 @@ use std::sync::OnceLock;
 use bench_core::Result;
 use bench_core::measure::backend::MAX_BYTES;
 use bench_core::measure::buffer::{Buffer, IpcHandle, Storage};
-use bench_core::measure::fill_pattern::{FillPattern, Mismatch};
+use bench_core::measure::fill_pattern::{FillPattern, Mismatch, Origins};
 use bench_core::measure::layout::StridedRange;
 use bench_core::model::case::Case;
 use bench_core::model::memory::{Memory, SrcDst};
 use bench_core::model::units::parse_size;
 
-use super::options::{SEGMENTS, STRIDE, iov_ends};
+use super::options::{LAYOUT, SEGMENTS, STRIDE, iov_ends};
 use super::sys::ucp_dt_iov_t;
 
 /// The number of segments is limited because each buffer of the working set has its own iov for every
@@ -52,6 +52,13 @@ fn lengths(text: &str, size: u64) -> Result<Vec<u64>, String> {
 impl IovLayout {
     /// Returns a layout for each end of the case that is an iov.
     pub fn of(case: &Case) -> Result<SrcDst<Option<Self>>, String> {
+        if case.has_blocks() {
+            return if LAYOUT.is_set(case) || SEGMENTS.is_set(case) || STRIDE.is_set(case) {
+                Err("`blocks` makes its own iov; leave out layout, segments and stride".into())
+            } else {
+                Ok(SrcDst::default())
+            };
+        }
         let is_iov = iov_ends(case);
         let stride = STRIDE.get(case);
         if !is_iov.source && !is_iov.destination {
@@ -143,7 +150,7 @@ impl Storage for IovBuffer {
         self.buffer.make_current()
     }
 
-    fn fill(&self, rows: StridedRange, pattern: FillPattern) -> Result<()> {
+    fn fill(&self, rows: StridedRange, pattern: FillPattern, _: Origins) -> Result<()> {
         let mut bytes = vec![0; rows.len];
         (0..rows.count).map(|row| rows.at(row)).try_for_each(|at| {
             pattern.fill(at, &mut bytes);
@@ -151,7 +158,12 @@ impl Storage for IovBuffer {
         })
     }
 
-    fn check(&self, rows: StridedRange, pattern: FillPattern) -> Result<Option<Mismatch>> {
+    fn check(
+        &self,
+        rows: StridedRange,
+        pattern: FillPattern,
+        _: Origins,
+    ) -> Result<Option<Mismatch>> {
         let mut bytes = vec![0; rows.len];
         (0..rows.count).map(|row| rows.at(row)).try_fold(None, |found, at| {
             self.read(at, &mut bytes)?;

@@ -1,12 +1,13 @@
 //! The UCX link, which posts requests and polls for their completion.
 
 use std::ffi::c_void;
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Release;
 
 use bench_core::Result;
+use bench_core::measure::blocks::BlockList;
 use bench_core::measure::buffer::Buffer;
 use bench_core::measure::layout::RowOrder;
 use bench_core::measure::link::{Link, Notification, PostStatus, RequestId, WorkRequest};
@@ -24,9 +25,11 @@ use super::fence::{self, Fence, flags_puts};
 use super::messages::Matcher;
 use super::options::{WAIT, WILDCARD, Wait};
 use super::request::{Call, End, Prepared, PreparedRequest};
+use super::sgl::{self, Sgl};
 use super::sys::*;
 use super::{path, stream};
 use crate::common::arrivals::{ArrivalCounter, ArrivalFlags};
+use crate::common::blocks::BlockLink;
 
 const TAG: ucp_tag_t = 0x7067;
 
@@ -205,6 +208,11 @@ impl Link for UcxLink {
         if is_windowed && may_queue && work != WorkRequest::Flush {
             request.prepared.params.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
         }
+        if let (Call::SglPut, Some(registration)) = (request.call, &end.registration) {
+            let blocks = self.case.blocks as usize;
+            let list = Sgl::new(blocks, self.size, registration.handle(), self.endpoint.key);
+            request.set_sgl(list, blocks);
+        }
         Ok(request)
     }
 
@@ -223,6 +231,9 @@ impl Link for UcxLink {
         unsafe {
             match request.call {
                 Call::Put => start!(ucp_put_nbx(ep, local, size, remote, key, params)),
+                Call::SglPut => {
+                    start!(ucp_put_nbx(ep, local, size, sgl::NO_ADDRESS, null_mut(), params))
+                }
                 Call::Get => start!(ucp_get_nbx(ep, local, size, remote, key, params)),
                 Call::TagSend => start!(ucp_tag_send_nbx(ep, local, size, TAG, params)),
                 Call::SyncSend => start!(ucp_tag_send_sync_nbx(ep, local, size, TAG, params)),
@@ -365,5 +376,32 @@ impl Link for UcxLink {
 
     fn close(&mut self, peer: &mut OobChannel) -> Result<()> {
         self.endpoint.close(peer)
+    }
+}
+
+impl BlockLink for UcxLink {
+    #[inline(always)]
+    fn set_blocks(
+        &mut self,
+        request: &mut PreparedRequest,
+        work: WorkRequest,
+        blocks: BlockList,
+    ) -> Result<()> {
+        let (source, destination) = (self.ends.source.address, self.ends.destination.address);
+        let ends = |at: SrcDst<usize>| match work {
+            WorkRequest::Get { .. } | WorkRequest::Receive { .. } => {
+                (destination + at.destination, at.source)
+            }
+            _ => (source + at.source, at.destination),
+        };
+        if let Some(list) = &mut request.prepared.sgl {
+            list.set_blocks(SrcDst { source, destination: self.remote as usize }, blocks);
+        } else if request.prepared.iov.is_empty() {
+            (request.local, request.at) = ends(blocks.offsets(0));
+        }
+        for (entry, at) in request.prepared.iov.iter_mut().zip(blocks.iter()) {
+            entry.buffer = ends(at).0 as *mut c_void;
+        }
+        Ok(())
     }
 }

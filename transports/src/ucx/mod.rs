@@ -13,8 +13,9 @@ mod messages;
 mod net_devices;
 mod options;
 mod own_progress;
-mod path;
+pub mod path;
 mod request;
+mod sgl;
 mod stream;
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks, reason = "made by ci/generate")]
 mod sys;
@@ -34,12 +35,13 @@ use bench_core::model::memory::{Memory, MemoryKind, SrcDst};
 use bench_core::model::side::Settings;
 use bench_core::{Error, Result};
 
+use crate::common::blocks::{self, Split};
 use crate::gpu::Gpu;
 use crate::memory::{self, HostBuffer, Sharing};
 use context::{Context, ContextParams, Library, Registration};
 use iov::{IovBuffer, IovLayout};
 pub use net_devices::NetDevices;
-use options::{ALLOCATOR, Allocator, LIBRARY, PROGRESS, Progress, STRIDE};
+use options::{ALLOCATOR, Allocator, LIBRARY, PROGRESS, Progress, SGL, STRIDE};
 use request::End;
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -94,7 +96,7 @@ fn library_allocates(case: &Case, memory: Memory) -> bool {
 /// Gives the calling thread a CUDA context. UCX stages data through the GPU even on a side that has
 /// only host memory, and is many times slower if the thread has no context. A side that sees no GPU
 /// runs without one.
-fn make_gpus_current(case: &Case) {
+pub fn make_gpus_current(case: &Case) {
     for memory in case.memory.both().into_iter().filter(|memory| memory.on_device()) {
         let _ = Gpu::of(*memory);
     }
@@ -225,10 +227,23 @@ impl Backend for Ucx {
             source: self.end(case, &buffers.source, iov_layout.source)?,
             destination: self.end(case, &buffers.destination, iov_layout.destination)?,
         };
-        let link = link::UcxLink::connect(self.context(case)?, ends, config, peer)?;
+        let context = self.context(case)?;
         if PROGRESS.get(case) == Progress::Own {
+            let link = link::UcxLink::connect(context, ends, config, peer)?;
             return Connection::new(own_progress::OwnProgressLink::new(link, peer)?, config);
         }
-        Connection::new(link, config)
+        let split = match case.op {
+            Op::Put if SGL.get(case) && self.library.version < sgl::FIRST_VERSION => {
+                let about = self.library.about();
+                let message = format!("{about} has no SGL datatype; use UCX 1.22, or sgl=off");
+                return Err(Error::unsupported(message));
+            }
+            Op::Put if SGL.get(case) => Split::new(case.blocks as usize, "one SGL of all blocks"),
+            Op::Put | Op::Get => Split::new(1, "a call for each block"),
+            _ => Split::new(case.blocks as usize, "one iov of all blocks"),
+        };
+        blocks::connect(config, None, split, |config| {
+            link::UcxLink::connect(context, ends, config, peer)
+        })
     }
 }

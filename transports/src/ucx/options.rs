@@ -7,6 +7,8 @@ use bench_core::model::options::{
 };
 use strum::{EnumString, VariantNames};
 
+use crate::common::blocks::BLOCK_LIST;
+
 #[derive(Clone, Copy, PartialEq, EnumString, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Allocator {
@@ -105,6 +107,11 @@ pub const STRIDE: TypedOption<Option<usize>> = optional_number(
     [1, 1 << 40],
     "the distance in bytes between the starts of an iov's segments; by default there is no gap",
 );
+pub const SGL: TypedOption<bool> = switch(
+    "sgl",
+    false,
+    "put all of a request's blocks in one call, with the SGL datatype of UCX 1.22",
+);
 pub const WAIT: TypedOption<Wait> =
     choice("wait", "whether to poll the worker or to sleep until it has an event");
 pub const WAKEUP: TypedOption<bool> =
@@ -132,6 +139,8 @@ pub const OPTIONS: &[OptionSpec] = &[
     LAYOUT.spec,
     SEGMENTS.spec,
     STRIDE.spec,
+    SGL.spec,
+    BLOCK_LIST.spec,
     WAIT.spec,
     WAKEUP.spec,
     PROGRESS.spec,
@@ -141,7 +150,8 @@ pub const OPTIONS: &[OptionSpec] = &[
 
 /// Which ends of a message are an iov.
 pub fn iov_ends(case: &Case) -> SrcDst<bool> {
-    let layout = LAYOUT.get(case);
+    let has_blocks = case.has_blocks() && case.op.is_message();
+    let layout = if has_blocks { Datatypes::Iov } else { LAYOUT.get(case) };
     SrcDst {
         source: matches!(layout, Datatypes::Iov | Datatypes::IovToContig),
         destination: matches!(layout, Datatypes::Iov | Datatypes::ContigToIov),

@@ -13,7 +13,7 @@ use bench_core::measure::link::{Link, Notification, PostStatus, RequestId, WorkR
 use bench_core::measure::oob::OobChannel;
 use bench_core::model::facts::Facts;
 use bench_core::model::path::DataPath;
-use bench_core::model::record::Completion;
+use bench_core::model::record::{Completion, RequestTimes};
 use bench_core::{Context, Error, Result};
 
 use super::link::UcxLink;
@@ -88,6 +88,14 @@ impl Link for OwnProgressLink {
 
     fn begin_batch(&mut self, order: RowOrder, count: u64) -> Result<()> {
         self.link.begin_batch(order, count)
+    }
+
+    fn take_request_times(&mut self) -> Option<RequestTimes> {
+        self.link.take_request_times()
+    }
+
+    fn progress(&self) -> u64 {
+        self.link.progress()
     }
 
     fn facts(&self) -> Facts {

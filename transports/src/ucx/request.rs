@@ -11,12 +11,14 @@ use bench_core::model::case::{Case, Mode, Op};
 use super::callbacks::{self, CallbackState, OnCompletion, UserData};
 use super::context::Registration;
 use super::iov::IovLayout;
-use super::options::{MEMORY_HANDLE, RECEIVE, ReceiveMethod, SYNC};
+use super::options::{MEMORY_HANDLE, RECEIVE, ReceiveMethod, SGL, SYNC};
+use super::sgl::{self, RemoteParams, Sgl};
 use super::sys::*;
 
 #[derive(Clone, Copy)]
 pub enum Call {
     Put,
+    SglPut,
     /// A single put of the data followed by the flag, on a path that delivers bytes in order.
     OrderedPut,
     /// A put, a fence, and a put of the flag. If UCX performs the put as this thread's own stores to
@@ -45,38 +47,36 @@ pub enum Call {
 }
 
 impl Call {
-    /// Chooses the call for a work request, and returns it with the request's offset in the buffers.
-    fn of(work: WorkRequest, case: &Case, in_order: bool) -> (Self, usize) {
+    fn of(work: WorkRequest, case: &Case, in_order: bool) -> Self {
         let on_device = case.memory.on_device();
         let receives = |method| RECEIVE.get(case) == method;
         match (work, case.op) {
-            (WorkRequest::Put { at, announce: false }, _) => (Self::Put, at),
-            (WorkRequest::Put { at, .. }, _) if on_device => (Self::NotifiedPut, at),
-            (WorkRequest::Put { at, .. }, _) if in_order => (Self::OrderedPut, at),
-            (WorkRequest::Put { at, .. }, _) => (Self::FlaggedPut, at),
-            (WorkRequest::Arrival { at }, _) if on_device => (Self::NotifiedArrival, at),
-            (WorkRequest::Arrival { at }, _) => (Self::FlagArrival, at),
-            (WorkRequest::Get { at }, _) => (Self::Get, at),
-            (WorkRequest::Send { at }, Op::Am) => (Self::AmSend, at),
-            (WorkRequest::Send { at }, Op::Stream) => (Self::StreamSend, at),
-            (WorkRequest::Send { at }, _) if SYNC.get(case) => (Self::SyncSend, at),
-            (WorkRequest::Send { at }, _) => (Self::TagSend, at),
-            (WorkRequest::Receive { at }, Op::Am) => (Self::AmReceive, at),
-            (WorkRequest::Receive { at }, Op::Stream) if receives(ReceiveMethod::InPlace) => {
-                (Self::StreamInPlace, at)
+            (WorkRequest::Put { .. }, _) if case.has_blocks() && SGL.get(case) => Self::SglPut,
+            (WorkRequest::Put { announce: false, .. }, _) => Self::Put,
+            (WorkRequest::Put { .. }, _) if on_device => Self::NotifiedPut,
+            (WorkRequest::Put { .. }, _) if in_order => Self::OrderedPut,
+            (WorkRequest::Put { .. }, _) => Self::FlaggedPut,
+            (WorkRequest::Arrival { .. }, _) if on_device => Self::NotifiedArrival,
+            (WorkRequest::Arrival { .. }, _) => Self::FlagArrival,
+            (WorkRequest::Get { .. }, _) => Self::Get,
+            (WorkRequest::Send { .. }, Op::Am) => Self::AmSend,
+            (WorkRequest::Send { .. }, Op::Stream) => Self::StreamSend,
+            (WorkRequest::Send { .. }, _) if SYNC.get(case) => Self::SyncSend,
+            (WorkRequest::Send { .. }, _) => Self::TagSend,
+            (WorkRequest::Receive { .. }, Op::Am) => Self::AmReceive,
+            (WorkRequest::Receive { .. }, Op::Stream) if receives(ReceiveMethod::InPlace) => {
+                Self::StreamInPlace
             }
-            (WorkRequest::Receive { at }, Op::Stream) => (Self::StreamReceive, at),
-            (WorkRequest::Receive { at }, _) if receives(ReceiveMethod::Probe) => {
-                (Self::ProbedReceive, at)
+            (WorkRequest::Receive { .. }, Op::Stream) => Self::StreamReceive,
+            (WorkRequest::Receive { .. }, _) if receives(ReceiveMethod::Probe) => {
+                Self::ProbedReceive
             }
-            (WorkRequest::Receive { at }, _) => (Self::TagReceive, at),
-            (WorkRequest::Atomic { at, .. }, Op::Swap) => (Self::Atomic(UCP_ATOMIC_OP_SWAP), at),
-            (WorkRequest::Atomic { at, .. }, Op::CompareSwap) => {
-                (Self::Atomic(UCP_ATOMIC_OP_CSWAP), at)
-            }
-            (WorkRequest::Atomic { at, .. }, _) => (Self::Atomic(UCP_ATOMIC_OP_ADD), at),
-            (WorkRequest::Register { at }, _) => (Self::Register, at),
-            (WorkRequest::Flush, _) => (Self::Flush, 0),
+            (WorkRequest::Receive { .. }, _) => Self::TagReceive,
+            (WorkRequest::Atomic { .. }, Op::Swap) => Self::Atomic(UCP_ATOMIC_OP_SWAP),
+            (WorkRequest::Atomic { .. }, Op::CompareSwap) => Self::Atomic(UCP_ATOMIC_OP_CSWAP),
+            (WorkRequest::Atomic { .. }, _) => Self::Atomic(UCP_ATOMIC_OP_ADD),
+            (WorkRequest::Register { .. }, _) => Self::Register,
+            (WorkRequest::Flush, _) => Self::Flush,
         }
     }
 }
@@ -90,12 +90,16 @@ pub struct End {
 }
 
 /// A request's parameters. They are boxed, because UCX keeps pointers into them.
+#[repr(C)]
 pub struct Prepared {
     pub params: ucp_request_param_t,
+    /// It must directly follow `params`.
+    remote: RemoteParams,
     user_data: UserData,
     /// The input value of an atomic.
     pub value: u64,
-    iov: Vec<ucp_dt_iov_t>,
+    pub iov: Vec<ucp_dt_iov_t>,
+    pub sgl: Option<Box<Sgl>>,
 }
 
 impl Prepared {
@@ -106,7 +110,8 @@ impl Prepared {
             ..Default::default()
         };
         let user_data = UserData { callback_state: Rc::as_ptr(callback_state), on_completion };
-        let mut prepared = Box::new(Self { params, user_data, value: 0, iov: Vec::new() });
+        let (remote, iov) = (RemoteParams::UNUSED, Vec::new());
+        let mut prepared = Box::new(Self { params, remote, user_data, value: 0, iov, sgl: None });
         prepared.params.user_data = (&raw mut prepared.user_data).cast();
         prepared
     }
@@ -156,7 +161,7 @@ impl PreparedRequest {
         callback_state: &Rc<CallbackState>,
         in_order: bool,
     ) -> Self {
-        let (call, at) = Call::of(work, case, in_order);
+        let (call, at) = (Call::of(work, case, in_order), work.offset());
         let announces = matches!(call, Call::NotifiedPut);
         let on_completion = if announces {
             OnCompletion::Announces(request_id)
@@ -181,13 +186,18 @@ impl PreparedRequest {
             _ => {}
         }
         // For an announced put, these parameters belong to the flag or flush after the data.
-        if !matches!(call, Call::FlaggedPut | Call::NotifiedPut | Call::Flush) {
+        if !matches!(call, Call::FlaggedPut | Call::NotifiedPut | Call::SglPut | Call::Flush) {
             prepared.offer_handle(case, end);
         }
 
         let (mut local, mut count) = (end.address + at, case.size as usize);
         if let Some(iov_layout) = &end.iov_layout {
             prepared.iov = iov_layout.iov(end.address, at);
+        } else if case.has_blocks() && case.op.is_message() {
+            let block = ucp_dt_iov_t { buffer: local as *mut c_void, length: count };
+            prepared.iov = vec![block; case.blocks as usize];
+        }
+        if !prepared.iov.is_empty() {
             prepared.set_datatype(UCP_DATATYPE_IOV.into());
             (local, count) = (prepared.iov.as_ptr() as usize, prepared.iov.len());
         }
@@ -204,5 +214,12 @@ impl PreparedRequest {
         let rows = StridedRange::of(case, 1);
         let row = rows.index_of(at.max(rows.start));
         Self { call, local, count, at, row, request_id, prepared }
+    }
+
+    pub fn set_sgl(&mut self, list: Box<Sgl>, blocks: usize) {
+        (self.local, self.count, self.prepared.remote) = (list.local(), blocks, list.remote());
+        self.prepared.set_datatype(sgl::DATATYPE);
+        self.prepared.params.op_attr_mask |= sgl::REMOTE_FIELDS;
+        self.prepared.sgl = Some(list);
     }
 }

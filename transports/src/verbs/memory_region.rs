@@ -69,7 +69,7 @@ impl Registrar {
             GpuRegistration::Auto => &[RegMethod::Dmabuf, RegMethod::PeerMemory],
         };
         let mut buffers = config.buffers.both().into_iter().flatten();
-        let has_gpu_memory = buffers.any(|buffer| buffer.memory().kind == MemoryKind::Cuda);
+        let has_gpu_memory = buffers.any(|buffer| buffer.memory().kind.stays_on_gpu());
         let data_direct = has_gpu_memory.then(|| DataDirect::of(port));
         Self { port: port.clone(), access, on_demand: ODP.get(config), gpu_methods, data_direct }
     }
@@ -83,7 +83,7 @@ impl Registrar {
 
     /// The caller must keep the range mapped for as long as the region exists.
     pub fn register(&self, address: usize, len: usize, memory: Memory) -> Result<MemoryRegion> {
-        if memory.kind != MemoryKind::Cuda {
+        if !memory.kind.stays_on_gpu() {
             return self.by(RegMethod::Host, address, len, memory);
         }
         if self.gpu_methods == [RegMethod::DataDirect] {
@@ -142,7 +142,8 @@ impl Registrar {
                 unsafe { data_direct.register(pd, (file.as_fd(), offset), address, len, access) };
             ("mlx5dv_reg_dmabuf_mr", made(mr))
         } else {
-            if method == RegMethod::PeerMemory {
+            // The driver has no such attribute for the memory of VMM and of pools.
+            if method == RegMethod::PeerMemory && memory.kind == MemoryKind::Cuda {
                 Gpu::of(memory)?.prepare_for_peers(address)?;
             }
             // SAFETY: the kernel validates the range.

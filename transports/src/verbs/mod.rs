@@ -33,7 +33,8 @@ use bench_core::model::memory::{Memory, MemoryKind};
 use bench_core::model::side::Settings;
 use bench_core::{Error, Result, Side};
 
-use crate::common::rendezvous::{self, Scheme};
+use crate::common::blocks::{self, Split};
+use crate::common::rendezvous::Scheme;
 use crate::memory::{self, Sharing};
 use crate::placement::Affinity;
 use device::{Port, Ports};
@@ -161,6 +162,10 @@ impl Backend for Verbs {
     fn connect(&mut self, config: &LinkConfig, peer: &mut OobChannel) -> Result<Connection> {
         let case = config.case;
         let scheme = (case.op == Op::Rendezvous).then(|| Scheme::chosen(case, Scheme::Pull));
-        rendezvous::connect(link::VerbsLink::connect(&self.port, config, peer)?, scheme, config)
+        // A work request has only one remote range, so each block needs its own.
+        let split = Split::new(1, "a chain with a work request for each block");
+        blocks::connect(config, scheme, split, |config| {
+            link::VerbsLink::connect(&self.port, config, peer)
+        })
     }
 }

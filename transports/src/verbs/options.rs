@@ -10,6 +10,7 @@ use bench_core::model::options::{
 };
 use strum::{EnumString, VariantNames};
 
+use crate::common::blocks::BLOCKS_PER_ROUND;
 use crate::common::rendezvous;
 
 #[derive(Clone, Copy, PartialEq, EnumString, VariantNames)]
@@ -95,14 +96,17 @@ pub const INLINE: TypedOption<Option<u32>> = optional_number(
     "the largest message that is sent inline, in bytes; by default 220, or 0 in bandwidth mode",
 )
 .per_side();
-pub const POST_LIST: TypedOption<usize> =
-    number("post-list", [1, 1024], 1, "the maximum number of work requests in one ibv_post_send")
-        .per_side();
+pub const POST_LIST: TypedOption<Option<usize>> = optional_number(
+    "post-list",
+    [1, 1024],
+    "the maximum number of work requests in one ibv_post_send; by default 1, or 128 with `blocks`",
+)
+.per_side();
 pub const CQ_MODERATION: TypedOption<Option<u32>> = optional_number(
     "cq-moderation",
     [1, 1024],
     "the number of work requests for each signalled completion; by default a quarter of the \
-     window, or 1 for messages above 8KiB",
+     window, or 1 for messages above 8KiB, or 128 with `blocks`",
 )
 .per_side();
 pub const RECEIVES: TypedOption<Option<usize>> = optional_number(
@@ -242,16 +246,20 @@ impl VerbsConfig {
         let case = config.case;
         let always_immediate = PUT.get(config) == PutOpcode::WriteImm && case.op == Op::Put;
         let usual_inline = if case.mode == Mode::Bandwidth { 0 } else { LATENCY_INLINE };
-        let usual_moderation = if case.size > MAX_MODERATED { 1 } else { case.window.div_ceil(4) };
+        let usual_list = if case.has_blocks() { BLOCKS_PER_ROUND } else { 1 };
+        let is_moderated = case.size <= MAX_MODERATED && !case.has_blocks();
+        let usual_moderation =
+            if is_moderated { case.window.div_ceil(4) } else { usual_list as u32 };
         let consuming = matches!(case.op, Op::Send | Op::Eager)
             || case.op == Op::Put && (always_immediate || case.is_ping_pong());
         let (qps, uses_cm) = (QPS.get(config), CONNECT.get(config) == ConnectMethod::RdmaCm);
         let usual_receives = RECEIVE_DEPTH.max(2 * config.depth()).div_ceil(qps);
         // Prepared requests are reused in order and queue pairs are used round-robin, so each queue
-        // pair has only its share of the requests in flight.
+        // pair has only its share of the requests in flight. Those of blocks are reused in any order.
         let slots =
             config.layout.orders().map(|order| config.depth().next_multiple_of(order.period));
-        let slots = slots[0].max(slots[1]);
+        let share =
+            if case.has_blocks() { usize::MAX } else { slots[0].max(slots[1]).div_ceil(qps) };
         Self {
             gid_index: GID_INDEX.get(config),
             pkey_index: PKEY_INDEX.get(config).filter(|_| !uses_cm),
@@ -261,9 +269,9 @@ impl VerbsConfig {
             uses_cm,
             always_immediate,
             inline: INLINE.get(config).map_or((usual_inline, false), |size| (size, true)),
-            post_list: POST_LIST.get(config),
+            post_list: POST_LIST.get(config).unwrap_or(usual_list),
             moderation: CQ_MODERATION.get(config).unwrap_or(usual_moderation) as usize,
-            sends: config.depth().min(slots.div_ceil(qps)),
+            sends: config.depth().min(share),
             receives: RECEIVES
                 .get(config)
                 .unwrap_or(usual_receives)

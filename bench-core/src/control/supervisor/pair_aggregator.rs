@@ -111,6 +111,8 @@ impl PairAggregator {
         merged.operations += operations;
         merged.elapsed_ns += elapsed_ns;
         merged.device_ns = merged.device_ns.zip(pair.device_ns).map(|(sum, own)| sum + own);
+        merged.request_times =
+            merged.request_times.zip(pair.request_times).map(|(sum, own)| sum + own);
         merged.sample_every = merged.sample_every.max(pair.sample_every);
         merged.ceiling = merged.ceiling.filter(|_| merged.ceiling == pair.ceiling);
         Ok(())

@@ -20,7 +20,7 @@ use crate::Result;
 use crate::model::facts::Facts;
 use crate::model::histogram::Histogram;
 use crate::model::path::DataPath;
-use crate::model::record::Completion;
+use crate::model::record::{Completion, RequestTimes};
 use crate::os::clock::Ticks;
 use watchdog::Watchdog;
 
@@ -62,6 +62,7 @@ pub(crate) trait DynTimedLoop: Send {
     fn path(&mut self, peer: &mut OobChannel) -> Result<DataPath>;
     /// The time that the link's device worked during the timed batches.
     fn device_ns(&self) -> Option<u64>;
+    fn request_times(&self) -> Option<RequestTimes>;
     fn facts(&self) -> Facts;
     fn close(&mut self, peer: &mut OobChannel) -> Result<()>;
 }

@@ -64,17 +64,17 @@ fn channels(sides: &Sides<Hardware>, from: Side, one_machine: bool) -> Vec<(Chan
     let mut channels =
         vec![(Channel::Transmit(from), sides[from].wire), (Channel::Receive(to), sides[to].wire)];
     match (source, destination) {
-        // Managed memory may migrate to either end and stay there, so only `cuda` memory counts.
+        // Managed memory may migrate to either end and stay there, so it does not count.
         (Some((gpu, kind, limits)), Some((other, other_kind, _))) if !uses_nic => {
-            let is_within = gpu == other && [kind, other_kind].contains(&MemoryKind::Cuda);
+            let is_within = gpu == other && (kind.stays_on_gpu() || other_kind.stays_on_gpu());
             // Two GPUs may be joined by NVLink, whose speed is not known here.
             channels.push((Channel::Memory(gpu), limits.copy_bytes_per_s.filter(|_| is_within)));
         }
         _ => {
-            if let Some((gpu, MemoryKind::Cuda, limits)) = source {
+            if let Some((gpu, _, limits)) = source.filter(|(_, kind, _)| kind.stays_on_gpu()) {
                 channels.push((Channel::PcieOut(gpu), limits.pcie_bytes_per_s));
             }
-            if let Some((gpu, MemoryKind::Cuda, limits)) = destination {
+            if let Some((gpu, _, limits)) = destination.filter(|(_, kind, _)| kind.stays_on_gpu()) {
                 channels.push((Channel::PcieIn(gpu), limits.pcie_bytes_per_s));
             }
         }
@@ -99,6 +99,7 @@ mod tests {
         let mut case = Case::new("any", op, mode, 8);
         case.memory = SrcDst::parse(words.split(' ').next().unwrap(), str::parse).unwrap();
         case.bidirectional = words.contains("bidirectional");
+        case.is_opposite = words.contains("opposite");
         let limits = GpuLimits {
             pcie_bytes_per_s: Some(PCIE),
             copy_bytes_per_s: Some(COPY),
@@ -110,7 +111,7 @@ mod tests {
             let end = |held: bool, memory: Memory| {
                 (held && memory.on_device()).then(|| (memory.kind, device.clone()))
             };
-            let (holds, memory) = (case.holds(side), case.memory);
+            let (holds, memory) = (case.holds(side), case.for_buffers_of(side, case.memory));
             let gpus = SrcDst {
                 source: end(holds.source, memory.source),
                 destination: end(holds.destination, memory.destination),
@@ -126,6 +127,8 @@ mod tests {
         assert_eq!(ceiling("pinned:cuda bidirectional", ["a", "a"], None), Some(PCIE));
         assert_eq!(ceiling("cuda:pinned get bidirectional", ["a", "a"], None), Some(PCIE));
         assert_eq!(ceiling("pinned:cuda bidirectional", ["a", "b"], None), Some(2.0 * PCIE));
+        let opposite = ceiling("pinned:cuda-vmm bidirectional=opposite", ["a", "a"], None);
+        assert_eq!(opposite, Some(2.0 * PCIE));
         assert_eq!(ceiling("pinned:cuda latency", ["a", "b"], None), Some(PCIE));
     }
 

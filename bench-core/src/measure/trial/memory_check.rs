@@ -14,7 +14,8 @@ const DESCRIPTOR_BYTES: u64 = 512;
 /// The bytes of host memory that one side needs.
 fn bytes(case: &Case, side: Side) -> u64 {
     let rows = StridedRange::of(case, case.buffers() as usize);
-    let held = case.holds(side).both().map(|&held| held).into_iter().zip(case.memory.both());
+    let memory = case.for_buffers_of(side, case.memory);
+    let held = case.holds(side).both().map(|&held| held).into_iter().zip(memory.both());
     let each = held.filter(|(held, _)| *held).map(|(_, memory)| {
         let data =
             if memory.on_device() || memory.kind == MemoryKind::Huge { 0 } else { rows.extent() };
@@ -24,8 +25,10 @@ fn bytes(case: &Case, side: Side) -> u64 {
 }
 
 pub fn check(case: &Case, side: Side, shares_machine: bool, share: Option<CpuShare>) -> Result<()> {
-    let refuse =
-        |why| Error::unsupported(format!("{why}; lower `size`, `working-set` or `threads`"));
+    let blocks = if case.has_blocks() { " `blocks`," } else { "" };
+    let refuse = |why| {
+        Error::unsupported(format!("{why}; lower `size`,{blocks} `working-set` or `threads`"))
+    };
     let mine = bytes(case, side);
     let needed = match share {
         // The pairs that run at the same time are already allocating, so free memory is a poor guide.

@@ -273,7 +273,7 @@ impl TrialDriver<'_, '_> {
         self.step(Phase::Closing, Step::Finish)?;
 
         let (completion, one_machine) = (self.group.completion(), self.peer.shares_machine());
-        let working_set_bytes = order.rows as u64 * case.size;
+        let working_set_bytes = order.rows as u64 * case.bytes();
         let (mine, theirs) = self.finish()?;
         let mut histogram: Histogram = mine.histogram.decode()?;
         histogram.merge(&theirs.histogram.decode()?)?;
@@ -285,6 +285,8 @@ impl TrialDriver<'_, '_> {
             operations: total.operations,
             elapsed_ns: total.elapsed_ns,
             device_ns: mine.device_ns.into_iter().chain(theirs.device_ns).reduce(Add::add),
+            request_times: (mine.request_times.into_iter().chain(theirs.request_times))
+                .reduce(Add::add),
             histogram: Some(histogram.encode()),
             sample_every,
             completion,

@@ -73,7 +73,7 @@ pub fn check_length(buffer: &Buffer, layout: &Layout) -> Result<()> {
 
 fn beyond_cache(case: &Case, cache_bytes: u64) -> u64 {
     let bytes = CACHES_PER_WORKING_SET * cache_bytes / u64::from(case.threads);
-    bytes.div_ceil(case.size).clamp(1, MAX_AUTO_BUFFERS)
+    bytes.div_ceil(case.bytes()).clamp(1, MAX_AUTO_BUFFERS)
 }
 
 /// How many messages of a verification round get a row of their own, if a buffer may have

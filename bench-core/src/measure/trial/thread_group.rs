@@ -68,14 +68,14 @@ impl<'c> ThreadGroup<'c> {
         let devices = Devices::start(case, side, remote, backend, heartbeat)?;
         let (cpus, crowded) = cores::agree(case, side, devices.near_cpus(), share, peer)?;
 
-        let (holds, memory, row_bytes) = (case.holds(side), case.memory, backend.row_bytes(case));
+        let (holds, row_bytes) = (case.holds(side), backend.row_bytes(case));
+        let memory = case.for_buffers_of(side, case.memory);
+        let numa = case.numa.map(|nodes| case.for_buffers_of(side, nodes));
         let layout = sizing::agree(case, &devices.gpus, row_bytes as u64, share, peer)?;
         let request = |memory, numa| AllocRequest { memory, len: layout.rows.extent(), numa };
         let requests = [
-            holds.source.then(|| request(memory.source, case.numa.map(|n| n.source))),
-            holds
-                .destination
-                .then(|| request(memory.destination, case.numa.map(|n| n.destination))),
+            holds.source.then(|| request(memory.source, numa.map(|n| n.source))),
+            holds.destination.then(|| request(memory.destination, numa.map(|n| n.destination))),
         ];
         let mut all_buffers = Vec::new();
         for &cpu in &cpus {
@@ -97,7 +97,7 @@ impl<'c> ThreadGroup<'c> {
             // UCX prefers the NICs near the thread that creates its worker. Threads that a library
             // starts inherit this affinity, so it must be wider than the core of a spinning thread.
             cores::pin_to_node(cpu, &cpus)?;
-            let config = LinkConfig { case, side, buffers, layout };
+            let config = LinkConfig { case: &case.as_posted_by(side), side, buffers, layout };
             let connection = backend.connect(&config, peer)?;
             let (busy, wall) = Default::default();
             states.push(ThreadState { connection, buffers: config.buffers, cpu, busy, wall });
@@ -211,6 +211,9 @@ impl<'c> ThreadGroup<'c> {
                 .states
                 .iter()
                 .filter_map(|state| state.connection.0.device_ns())
+                .reduce(Add::add),
+            request_times: (self.states.iter())
+                .filter_map(|state| state.connection.0.request_times())
                 .reduce(Add::add),
             crowded: self.crowded,
             hardware,

@@ -1,8 +1,9 @@
 //! Fills the sources with known data, and checks each destination on the side that owns it.
 
 use crate::measure::atomics;
+use crate::measure::blocks::{self, BlockTable};
 use crate::measure::buffer::{Buffer, Storage};
-use crate::measure::fill_pattern::{self, FillPattern, Mismatch};
+use crate::measure::fill_pattern::{self, FillPattern, Mismatch, Origins};
 use crate::measure::layout::{Layout, RowOrder, StridedRange};
 use crate::model::case::{Case, Op};
 use crate::model::memory::SrcDst;
@@ -19,6 +20,8 @@ pub struct Verifier<'c> {
     seed: u64,
     heartbeat: &'c Heartbeat,
     rows: StridedRange,
+    /// With `blocks`, the slot of the source that each slot of the destination is copied from.
+    origins: Vec<u32>,
     round: u8,
     /// `order` is the row order of the messages since the last refill, and `since` is their number.
     order: RowOrder,
@@ -36,7 +39,8 @@ impl<'c> Verifier<'c> {
         heartbeat: &'c Heartbeat,
     ) -> Self {
         let (rows, order) = (layout.rows, layout.rotation);
-        Self { case, side, seed, heartbeat, rows, round: 0, order, since: 0 }
+        let origins = if case.has_blocks() { BlockTable::of(case).origins() } else { Vec::new() };
+        Self { case, side, seed, heartbeat, rows, origins, round: 0, order, since: 0 }
     }
 
     pub fn ran(&mut self, count: u64) {
@@ -62,19 +66,67 @@ impl<'c> Verifier<'c> {
                 self.refill_words(buffers)?;
                 continue;
             }
-            let fills = [
-                (&buffers.source, self.pattern(self.side, thread)),
-                (&buffers.destination, self.pattern(self.side.other(), thread).poison()),
-            ];
-            for (buffer, pattern) in fills {
-                let Some(buffer) = buffer else { continue };
-                for piece in self.rows.slice(0, order.rows).pieces(PIECE) {
-                    buffer.fill(piece, pattern)?;
-                    self.heartbeat.beat();
-                }
+            let rows = self.rows.slice(0, order.rows);
+            if let Some(source) = &buffers.source {
+                self.fill(source.as_ref(), rows, self.pattern(self.side, thread), &[])?;
+            }
+            if let Some(destination) = &buffers.destination {
+                let poison = self.pattern(self.side.other(), thread).poison();
+                self.fill(
+                    destination.as_ref(),
+                    blocks::payload(self.case, rows),
+                    poison,
+                    &self.origins,
+                )?;
+                self.fill(destination.as_ref(), self.gaps(rows), poison, &[])?;
             }
         }
         Ok(())
+    }
+
+    /// The gaps after the blocks of these rows, which no transfer may write.
+    fn gaps(&self, rows: StridedRange) -> StridedRange {
+        let blocks = blocks::payload(self.case, rows);
+        let len = blocks.stride - blocks.len;
+        if !self.case.has_blocks() || len == 0 {
+            return rows.slice(0, 0);
+        }
+        StridedRange { start: blocks.start + blocks.len, len, ..blocks }
+    }
+
+    /// The origins for a range that starts in the slot at this offset.
+    fn origins_from<'t>(&self, offset: usize, table: &'t [u32]) -> Origins<'t> {
+        Origins { table, first: blocks::payload(self.case, self.rows).index_of(offset) }
+    }
+
+    fn fill(
+        &self,
+        buffer: &dyn Storage,
+        rows: StridedRange,
+        pattern: FillPattern,
+        table: &[u32],
+    ) -> Result<()> {
+        for piece in rows.pieces(PIECE) {
+            buffer.fill(piece, pattern, self.origins_from(piece.start, table))?;
+            self.heartbeat.beat();
+        }
+        Ok(())
+    }
+
+    fn compare(
+        &self,
+        buffer: &dyn Storage,
+        ranges: [StridedRange; 2],
+        pattern: FillPattern,
+        table: &[u32],
+    ) -> Result<Option<Mismatch>> {
+        let mut mismatch = None;
+        for piece in ranges.into_iter().flat_map(|rows| rows.pieces(PIECE)) {
+            let found = buffer.check(piece, pattern, self.origins_from(piece.start, table))?;
+            mismatch = Mismatch::then(mismatch, found);
+            self.heartbeat.beat();
+        }
+        Ok(mismatch)
     }
 
     pub fn check<'b>(&self, threads: impl Iterator<Item = Buffers<'b>>) -> Result<()> {
@@ -100,32 +152,63 @@ impl<'c> Verifier<'c> {
     }
 
     fn check_data(&self, buffer: &dyn Storage, pattern: FillPattern) -> Result<()> {
-        let mut mismatch = None;
-        for piece in self.used_rows().into_iter().flat_map(|rows| rows.pieces(PIECE)) {
-            mismatch = Mismatch::then(mismatch, buffer.check(piece, pattern)?);
-            self.heartbeat.beat();
+        let payload = self.used_rows().map(|rows| blocks::payload(self.case, rows));
+        if let Some(Mismatch { first, wrong_bytes }) =
+            self.compare(buffer, payload, pattern, &self.origins)?
+        {
+            let checked = payload.iter().map(|rows| rows.count * rows.len).sum::<usize>();
+            return Err(Error::corrupt(format!(
+                "{wrong_bytes} of {checked} bytes in {} memory are wrong; {} {}",
+                buffer.memory(),
+                self.place_of(first),
+                self.explain(buffer, pattern, first)?
+            )));
         }
-        let Some(Mismatch { first, wrong_bytes }) = mismatch else { return Ok(()) };
+        let gaps = self.used_rows().map(|rows| self.gaps(rows));
+        match self.compare(buffer, gaps, pattern.poison(), &[])? {
+            None => Ok(()),
+            Some(Mismatch { first, wrong_bytes }) => Err(Error::corrupt(format!(
+                "{wrong_bytes} bytes between the blocks in {} memory were overwritten; the first is \
+                 {}, which is beyond the block's end",
+                buffer.memory(),
+                self.place_of(first)
+            ))),
+        }
+    }
 
-        let mut found = [0];
-        buffer.read(first, &mut found)?;
-        let (found, expected) = (found[0], pattern.byte(first));
-        let earlier = |round| FillPattern { round, ..pattern }.byte(first) == found;
-        let what = if found == pattern.poison().byte(first) {
+    fn place_of(&self, offset: usize) -> String {
+        let row = self.rows.index_of(offset);
+        let (within, pitch) =
+            (offset - self.rows.at(row), blocks::payload(self.case, self.rows).stride);
+        if self.case.has_blocks() {
+            format!("byte {} of block {} of buffer {row}", within % pitch, within / pitch)
+        } else {
+            format!("byte {within} of buffer {row}")
+        }
+    }
+
+    /// Says what the wrong byte at this offset holds, and what probably happened to it.
+    fn explain(&self, buffer: &dyn Storage, pattern: FillPattern, offset: usize) -> Result<String> {
+        let blocks = blocks::payload(self.case, self.rows);
+        let from_here = StridedRange { start: offset, ..blocks };
+        let origin = self.origins_from(offset, &self.origins).of(from_here, 0);
+        // One byte would match some other block by chance, so up to eight are compared.
+        let byte = offset - blocks.at(blocks.index_of(offset));
+        let found = &mut [0; 8][..(blocks.len - byte).min(8)];
+        buffer.read(offset, found)?;
+        let row = self.rows.at(self.rows.index_of(offset));
+        let is_from = |slot| pattern.check(row + slot * blocks.stride + byte, found).is_none();
+        let earlier = |round| FillPattern { round, ..pattern }.byte(origin) == found[0];
+        let what = if found.len() >= 4 && (0..self.origins.len()).any(is_from) {
+            "it belongs to another block"
+        } else if found[0] == pattern.poison().byte(origin) {
             "it was never written"
         } else if (1..pattern.round).any(earlier) {
             "it is stale data from an earlier round"
         } else {
             "it was changed in transit"
         };
-        let within = first - self.rows.start;
-        let (row, byte) = (within / self.rows.stride, within % self.rows.stride);
-        let checked = self.used_rows().iter().map(|rows| rows.count * rows.len).sum::<usize>();
-        Err(Error::corrupt(format!(
-            "{wrong_bytes} of {checked} bytes in {} memory are wrong; byte {byte} of buffer {row} \
-             is {found:#04x}, not {expected:#04x}: {what}",
-            buffer.memory()
-        )))
+        Ok(format!("is {:#04x}, not {:#04x}: {what}", found[0], pattern.byte(origin)))
     }
 
     fn refill_words(&self, buffers: Buffers) -> Result<()> {

@@ -83,7 +83,7 @@ pub fn about(
         warn(WarningKind::RateMissed, message.into());
     }
 
-    if matches!(case.working_set, WorkingSet::Bytes(bytes) if bytes < case.size) {
+    if matches!(case.working_set, WorkingSet::Bytes(bytes) if bytes < case.bytes()) {
         let message = "the `working-set` is in bytes and less than one message, so one buffer was \
                        used; for a number of buffers write `16x`";
         warn(WarningKind::OneBuffer, message.into());

@@ -26,8 +26,40 @@ type Function = unsafe extern "C" fn(
     CUstream,
 ) -> Status;
 
+pub struct BatchCopy(Function);
+
+impl BatchCopy {
+    pub fn find() -> Result<Self> {
+        // SAFETY: the driver is open, and the type is that of cuda.h.
+        let function = unsafe { sys::culib().get::<Function>(b"cuMemcpyBatchAsync\0") };
+        function.map(|function| Self(*function)).map_err(|_| {
+            Error::unsupported("engine batch needs a driver for CUDA 12.8 or later; use engine=sm")
+        })
+    }
+
+    /// Makes one copy for each entry of `to`.
+    ///
+    /// # Safety
+    /// The GPU can access all the ranges, and they live until the stream has finished.
+    #[inline(always)]
+    pub unsafe fn copy(
+        &self,
+        stream: CUstream,
+        to: &[u64],
+        from: &[u64],
+        sizes: &[usize],
+    ) -> Result<()> {
+        let count = to.len();
+        let (to, from, sizes) = (to.as_ptr(), from[..count].as_ptr(), sizes[..count].as_ptr());
+        // SAFETY: the caller guarantees that the ranges are valid, and each array has `count` entries.
+        let status =
+            unsafe { (self.0)(to, from, sizes, count, &IN_STREAM_ORDER, &0, 1, &mut 0, stream) };
+        status.check("cuMemcpyBatchAsync")
+    }
+}
+
 pub struct Batch {
-    function: Function,
+    function: BatchCopy,
     /// For each of the layout's row orders, the address at every position. The first positions are
     /// repeated at the end, so that a group that wraps around is still one slice.
     destinations: [Vec<u64>; 2],
@@ -37,13 +69,7 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(task: Task) -> Result<Self> {
-        // SAFETY: the driver is open, and the type is that of cuda.h.
-        let function =
-            *unsafe { sys::culib().get::<Function>(b"cuMemcpyBatchAsync\0") }.map_err(|_| {
-                Error::unsupported(
-                    "engine batch needs a driver for CUDA 12.8 or later; use engine=sm",
-                )
-            })?;
+        let function = BatchCopy::find()?;
         let (rows, most) = (task.layout.rows, half_window(task));
         let addresses = |base: usize| {
             task.layout.orders().map(|order| {
@@ -66,14 +92,9 @@ impl Batch {
         first: usize,
         count: usize,
     ) -> Result<()> {
-        let [to, from] = [&self.destinations, &self.sources]
-            .map(|all| all[purpose as usize][first..][..count].as_ptr());
-        let sizes = self.sizes[..count].as_ptr();
-        // SAFETY: the caller guarantees that the buffers are valid, and each array has `count`
-        // entries.
-        let status = unsafe {
-            (self.function)(to, from, sizes, count, &IN_STREAM_ORDER, &0, 1, &mut 0, stream)
-        };
-        status.check("cuMemcpyBatchAsync")
+        let [to, from] =
+            [&self.destinations, &self.sources].map(|all| &all[purpose as usize][first..][..count]);
+        // SAFETY: the caller guarantees that the buffers are valid.
+        unsafe { self.function.copy(stream, to, from, &self.sizes) }
     }
 }

@@ -5,7 +5,7 @@
 //! The other engines put several messages in one call, or need no call at all.
 
 mod auto;
-mod batch;
+pub mod batch;
 mod graph;
 mod grouped;
 mod resident;
@@ -47,7 +47,8 @@ impl Engine {
                     task.layout.orders().map(|order| graph::Graphs::new(task, order));
                 Call::Graph([rotation?, verification?])
             }
-            EngineKind::Copy => Call::Copy,
+            // `check_engine` allows `serial` only with blocks, which need no engine.
+            EngineKind::Copy | EngineKind::Serial => Call::Copy,
         };
         Grouped::new(task, call).map(Self::Grouped)
     }

@@ -6,6 +6,7 @@ mod post;
 
 use std::ffi::c_void;
 
+use bench_core::measure::blocks::BlockList;
 use bench_core::measure::buffer::{AllocRequest, Buffer};
 use bench_core::measure::layout::RowOrder;
 use bench_core::measure::link::{Link, Notification, PostStatus, RequestId, WorkRequest};
@@ -23,9 +24,11 @@ use super::library::Library;
 use super::options::{MESSAGES, Messages};
 use super::sys::*;
 use crate::common::arrivals::ArrivalCounter;
+use crate::common::blocks::BlockLink;
 use crate::common::rendezvous::Scheme;
 use crate::memory::{self, Sharing};
 use announce::Announcement;
+pub use operation::MAX_IOV;
 use operation::{Call, OnCompletion, Operation};
 
 const TAG: u64 = 1;
@@ -196,8 +199,9 @@ impl FabricLink {
             )));
         }
         // SAFETY: the context is that of an operation which this link started.
-        match unsafe { (*operation).on_completion } {
-            OnCompletion::Received(_) if entry.len != self.size => {
+        let Operation { on_completion, count, .. } = *unsafe { &*operation };
+        match on_completion {
+            OnCompletion::Received(_) if entry.len != count * self.size => {
                 return Err(Error::corrupt(format!(
                     "a received message has the wrong length of {} bytes",
                     entry.len
@@ -267,7 +271,7 @@ impl Link for FabricLink {
         let operation = Box::new(Operation {
             flags: (FI_COMPLETION | flags).into(),
             tag: self.data_tag,
-            remote: fi_rma_iov { addr: base + at as u64, len: self.size, key },
+            remote: [fi_rma_iov { addr: base + at as u64, len: self.size, key }; MAX_IOV],
             ..Operation::new(call, on_completion, address + at, self.size, access)
         });
         Ok(PreparedRequest(match work {
@@ -324,7 +328,7 @@ impl Link for FabricLink {
 
     fn notify(&mut self, notification: Notification) -> Result<bool> {
         let Some(&index) = self.free_sends.last() else { return Ok(false) };
-        self.notification_sends[index].local.iov_base =
+        self.notification_sends[index].local[0].iov_base =
             (self.scratch.0 + NOTIFICATION_NUMBERS + notification as usize) as *mut c_void;
         let operation = &raw mut self.notification_sends[index];
         // SAFETY: the operation and the byte with the notification's number outlive the endpoint.
@@ -378,5 +382,33 @@ impl Link for FabricLink {
 
     fn begin_batch(&mut self, _: RowOrder, _: u64) -> Result<()> {
         self.buffers.0.make_current()
+    }
+}
+
+impl BlockLink for FabricLink {
+    #[inline(always)]
+    fn set_blocks(
+        &mut self,
+        PreparedRequest(action): &mut PreparedRequest,
+        work: WorkRequest,
+        blocks: BlockList,
+    ) -> Result<()> {
+        let Action::Post(operation) = action else { return Err(crate::unexpected(work)) };
+        operation.count = blocks.len();
+        for (index, at) in blocks.iter().enumerate() {
+            let (local, remote) = match operation.call {
+                Call::Read | Call::Receive => (
+                    self.local.destination + at.destination,
+                    self.remote.source.0 + at.source as u64,
+                ),
+                _ => (
+                    self.local.source + at.source,
+                    self.remote.destination.0 + at.destination as u64,
+                ),
+            };
+            operation.local[index].iov_base = local as *mut c_void;
+            operation.remote[index].addr = remote;
+        }
+        Ok(())
     }
 }

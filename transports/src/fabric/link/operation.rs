@@ -7,6 +7,9 @@ use bench_core::measure::link::RequestId;
 use crate::fabric::endpoint::Access;
 use crate::fabric::sys::*;
 
+/// The most ranges in one operation. Few providers allow more.
+pub const MAX_IOV: usize = 4;
+
 #[derive(Clone, Copy)]
 pub enum OnCompletion {
     Completes(RequestId),
@@ -40,9 +43,11 @@ pub struct Operation {
     pub flags: u64,
     /// `None` for an untagged message.
     pub tag: Option<u64>,
-    pub local: iovec,
-    pub descriptor: *mut c_void,
-    pub remote: fi_rma_iov,
+    /// How many entries of the three arrays are used. Only a part of a request of blocks has several.
+    pub count: usize,
+    pub local: [iovec; MAX_IOV],
+    pub descriptors: [*mut c_void; MAX_IOV],
+    pub remote: [fi_rma_iov; MAX_IOV],
 }
 
 impl Operation {
@@ -59,8 +64,9 @@ impl Operation {
             call,
             flags: FI_COMPLETION.into(),
             tag: None,
-            local: iovec { iov_base: address as *mut c_void, iov_len: len },
-            descriptor: access.descriptor,
+            count: 1,
+            local: [iovec { iov_base: address as *mut c_void, iov_len: len }; MAX_IOV],
+            descriptors: [access.descriptor; MAX_IOV],
             remote: Default::default(),
         }
     }

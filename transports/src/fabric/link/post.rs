@@ -39,26 +39,28 @@ impl FabricLink {
         let (ep, addr, context) =
             (self.endpoint.ep.0, self.endpoint.peer, operation.cast::<c_void>());
         // SAFETY: the caller's promise.
-        let Operation { call, flags, tag, local, .. } = *unsafe { &*operation };
+        let Operation { call, flags, tag, count: iov_count, local: [local, ..], .. } =
+            *unsafe { &*operation };
         // SAFETY: the caller's promise. The provider reads the message before it returns.
         unsafe {
-            let (msg_iov, desc) = (&raw const (*operation).local, &raw mut (*operation).descriptor);
-            let rma_iov = &raw const (*operation).remote;
+            let msg_iov = &raw const (*operation).local[0];
+            let desc = &raw mut (*operation).descriptors[0];
+            let rma_iov = &raw const (*operation).remote[0];
             let rma = || fi_msg_rma {
                 msg_iov,
                 desc,
-                iov_count: 1,
+                iov_count,
                 addr,
                 rma_iov,
-                rma_iov_count: 1,
+                rma_iov_count: iov_count,
                 context,
                 data: 0,
             };
-            let plain = || fi_msg { msg_iov, desc, iov_count: 1, addr, context, data: 0 };
+            let plain = || fi_msg { msg_iov, desc, iov_count, addr, context, data: 0 };
             let tagged = |tag| fi_msg_tagged {
                 msg_iov,
                 desc,
-                iov_count: 1,
+                iov_count,
                 addr,
                 tag,
                 ignore: 0,
@@ -108,7 +110,8 @@ impl FabricLink {
         let word = |address: usize| fi_ioc { addr: address as *mut c_void, count: 1 };
         // SAFETY: the caller's promise; the link keeps the scratch buffer.
         unsafe {
-            let Operation { flags, local, remote, mut descriptor, .. } = *operation;
+            let Operation { flags, local: [local, ..], remote: [remote, ..], .. } = *operation;
+            let mut descriptor = (*operation).descriptors[0];
             let (operand, compare, mut result) =
                 (word(base + OPERAND), word(base + COMPARE), word(local.iov_base as usize));
             let (target, mut input) =

@@ -3,6 +3,7 @@
 //! In a rendezvous the client's RPC carries a bulk handle, and the server moves the data and then
 //! responds. For a pull the client is the sender; for a push it is the receiver.
 
+mod blocks;
 mod server;
 
 use std::collections::VecDeque;
@@ -29,6 +30,7 @@ use super::sys::*;
 use crate::common::arrivals::ArrivalCounter;
 use crate::common::rendezvous::Scheme;
 use crate::memory::{self, Sharing};
+pub use blocks::SEGMENTS;
 
 const NOTIFICATION_DEPTH: usize = 32;
 /// `HG_OP_ID_IGNORE`
@@ -53,13 +55,27 @@ enum OnCompletion {
 }
 
 #[derive(Clone, Copy)]
-pub struct PreparedRequest(Action);
+pub struct PreparedRequest {
+    action: Action,
+    /// For a rendezvous of blocks, the index of its handle among the class's.
+    own_bulk: Option<usize>,
+}
+
+/// The server's end of a rendezvous, which waits for the RPC that carries this number.
+#[derive(Clone, Copy)]
+struct Offer {
+    number: u64,
+    request_id: RequestId,
+    bulk: Option<Handle>,
+    at: usize,
+    len: usize,
+}
 
 #[derive(Clone, Copy)]
 enum Action {
-    Transfer { direction: i32, at: u64, on_completion: OnCompletion },
+    Transfer { direction: i32, at: SrcDst<usize>, on_completion: OnCompletion },
     Call { handle: Handle, arguments: Arguments, request_id: RequestId },
-    Serve { at: u64, request_id: RequestId },
+    Serve(Offer),
     Flush(RequestId),
     Arrival,
     Register(usize),
@@ -73,8 +89,10 @@ pub struct MercuryLink {
     class: Class,
     op: Op,
     scheme: Scheme,
-    source: Memory,
-    on_device: bool,
+    memory: SrcDst<Memory>,
+    has_blocks: bool,
+    /// How many lists of blocks have been made for receives and for sends.
+    lists: [u64; 2],
     /// The NIC or interface that the class was opened on. It is empty if that is not known.
     device: String,
     polls_in_a_row: u32,
@@ -92,7 +110,7 @@ pub struct MercuryLink {
     idle_notifications: Vec<Handle>,
     /// The peer's rendezvous requests, and this side's posted operations, that are not yet matched.
     requests: VecDeque<(Handle, Arguments)>,
-    offers: VecDeque<(u64, RequestId)>,
+    offers: VecDeque<Offer>,
     finished: VecDeque<RequestId>,
     notifications: [u64; Notification::COUNT],
     announcements_owed: u64,
@@ -156,10 +174,11 @@ impl MercuryLink {
             class,
             op: case.op,
             scheme,
-            source: case.memory.source,
+            memory: case.memory,
+            has_blocks: case.has_blocks(),
+            lists: [0; 2],
             polls_in_a_row: case.window,
             device,
-            on_device: case.memory.on_device(),
             blank: Arguments {
                 library,
                 direction: Direction::Encode,
@@ -204,13 +223,13 @@ impl MercuryLink {
         self.class.library.check(start(&self.class, place as *mut c_void), tried)
     }
 
-    /// Transfers `len` bytes between the remote and the local bulk handle, at offset `at` in both.
+    /// Transfers `len` bytes between the remote and the local bulk handle, at these offsets in the two.
     #[inline(always)]
     fn transfer(
         &mut self,
         direction: i32,
         [far, near]: [Option<Handle>; 2],
-        at: u64,
+        [far_at, near_at]: [usize; 2],
         len: usize,
         on_completion: OnCompletion,
     ) -> Result<()> {
@@ -228,9 +247,9 @@ impl MercuryLink {
                     direction,
                     class.peer,
                     far,
-                    at,
+                    far_at as u64,
                     near,
-                    at,
+                    near_at as u64,
                     len as u64,
                     NO_OPERATION_ID,
                 )
@@ -240,7 +259,7 @@ impl MercuryLink {
 
     #[inline(always)]
     fn read_behind_puts(&mut self, on_completion: OnCompletion) -> Result<()> {
-        self.transfer(HG_BULK_PULL, [self.remote, self.probe], 0, 1, on_completion)
+        self.transfer(HG_BULK_PULL, [self.remote, self.probe], [0, 0], 1, on_completion)
     }
 
     #[inline(always)]
@@ -277,7 +296,7 @@ impl MercuryLink {
             OnCompletion::NotificationSent(handle) => self.idle_notifications.push(handle),
             OnCompletion::Pushed(handle, arguments, request_id) => {
                 let served = OnCompletion::Served(handle, arguments, request_id);
-                self.transfer(HG_BULK_PULL, [Some(arguments.bulk), self.probe], 0, 1, served)?;
+                self.transfer(HG_BULK_PULL, [Some(arguments.bulk), self.probe], [0, 0], 1, served)?;
             }
             OnCompletion::Served(handle, arguments, request_id) => {
                 self.conclude(handle, arguments)?;
@@ -301,10 +320,10 @@ impl Link for MercuryLink {
         };
         let transfer = |direction, at: usize, on_completion| Action::Transfer {
             direction,
-            at: at as u64,
+            at: SrcDst::same(at),
             on_completion,
         };
-        Ok(PreparedRequest(match (work, self.scheme) {
+        let action = match (work, self.scheme) {
             (WorkRequest::Put { at, announce: false }, _) => {
                 transfer(HG_BULK_PUSH, at, OnCompletion::Completes(request_id))
             }
@@ -321,34 +340,43 @@ impl Link for MercuryLink {
             (WorkRequest::Send { at }, Scheme::Pull) => call(BULK, at, self.bulks.source)?,
             (WorkRequest::Receive { at }, Scheme::Push) => call(BULK, at, self.bulks.destination)?,
             (WorkRequest::Send { at } | WorkRequest::Receive { at }, _) => {
-                Action::Serve { at: at as u64, request_id }
+                let pulls = self.scheme == Scheme::Pull;
+                let bulk = if pulls { self.bulks.destination } else { self.bulks.source };
+                Action::Serve(Offer {
+                    number: at as u64,
+                    request_id,
+                    bulk,
+                    at,
+                    len: self.blank.size,
+                })
             }
             (WorkRequest::Arrival { .. }, _) => Action::Arrival,
             (WorkRequest::Register { at }, _) => Action::Register(self.local.source + at),
             (WorkRequest::Flush, _) => Action::Flush(request_id),
             (WorkRequest::Atomic { .. }, _) => return Err(crate::unexpected(work)),
-        }))
+        };
+        let own_bulk = (self.has_blocks && self.op == Op::Rendezvous).then(|| {
+            self.class.bulks.push(null_mut());
+            self.class.bulks.len() - 1
+        });
+        Ok(PreparedRequest { action, own_bulk })
     }
 
-    fn post(
-        &mut self,
-        PreparedRequest(action): &mut PreparedRequest,
-        _more: bool,
-    ) -> Result<PostStatus> {
-        match *action {
+    fn post(&mut self, request: &mut PreparedRequest, _more: bool) -> Result<PostStatus> {
+        match request.action {
             Action::Transfer { direction, at, on_completion } => {
-                let near = if direction == HG_BULK_PUSH {
-                    self.bulks.source
+                let (near, at) = if direction == HG_BULK_PUSH {
+                    (self.bulks.source, [at.destination, at.source])
                 } else {
-                    self.bulks.destination
+                    (self.bulks.destination, [at.source, at.destination])
                 };
                 self.transfer(direction, [self.remote, near], at, self.blank.size, on_completion)?;
             }
             Action::Call { handle, arguments, request_id } => {
                 self.forward(handle, arguments, OnCompletion::Completes(request_id))?
             }
-            Action::Serve { at, request_id } => {
-                self.offers.push_back((at, request_id));
+            Action::Serve(offer) => {
+                self.offers.push_back(offer);
                 self.serve()?;
             }
             Action::Flush(request_id) => {
@@ -358,7 +386,7 @@ impl Link for MercuryLink {
                 return Ok(self.taken.next(self.notifications(Notification::Arrived)));
             }
             Action::Register(address) => {
-                let bulk = self.class.register(address, self.blank.size, self.source)?;
+                let bulk = self.class.register(address, self.blank.size, self.memory.source)?;
                 // SAFETY: the handle was just made.
                 return unsafe { call!(self.class.library, HG_Bulk_free(bulk)) }
                     .map(|()| PostStatus::Done);
@@ -416,8 +444,11 @@ impl Link for MercuryLink {
             (_, Scheme::Pull) => "RPC with a bulk handle, which the server pulls,",
             (_, Scheme::Push) => "RPC with a bulk handle, which the server pushes to,",
         };
-        let device =
-            if self.on_device { ", device memory (whether it is staged is unknown)" } else { "" };
+        let device = if self.memory.on_device() {
+            ", device memory (whether it is staged is unknown)"
+        } else {
+            ""
+        };
         let protocol = &self.class.protocol;
         let path = DataPath::new(format!("{operation} over {protocol}{device}"));
         let lanes = vec![Lane::new(protocol, &self.device)];

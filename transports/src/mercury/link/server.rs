@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 
 use bench_core::{Error, Result};
 
-use super::{MercuryLink, OnCompletion};
+use super::{MercuryLink, Offer, OnCompletion};
 use crate::common::rendezvous::Scheme;
 use crate::mercury::class::call;
 use crate::mercury::request::{self, Arguments, BULK, Direction, NOTIFICATION};
@@ -53,28 +53,19 @@ impl MercuryLink {
     }
 
     /// Starts the bulk transfer for each posted operation whose request has arrived. RPCs can arrive
-    /// out of order, so a request is matched by the offset of its row.
+    /// out of order, so a request is matched by its number.
     pub(super) fn serve(&mut self) -> Result<()> {
-        while let Some(&(at, request_id)) = self.offers.front()
+        while let Some(&Offer { number, request_id, bulk, at, len }) = self.offers.front()
             && let Some(place) =
-                self.requests.iter().position(|(_, arguments)| arguments.number == at)
+                self.requests.iter().position(|(_, arguments)| arguments.number == number)
             && let Some((handle, arguments)) = self.requests.remove(place)
         {
             self.offers.pop_front();
-            let (direction, near) = match self.scheme {
-                Scheme::Pull => (HG_BULK_PULL, self.bulks.destination),
-                Scheme::Push => (HG_BULK_PUSH, self.bulks.source),
-            };
+            let direction = if self.scheme == Scheme::Pull { HG_BULK_PULL } else { HG_BULK_PUSH };
             let on_completion =
                 if self.probe.is_some() { OnCompletion::Pushed } else { OnCompletion::Served };
             let on_completion = on_completion(handle, arguments, request_id);
-            self.transfer(
-                direction,
-                [Some(arguments.bulk), near],
-                at,
-                arguments.size,
-                on_completion,
-            )?;
+            self.transfer(direction, [Some(arguments.bulk), bulk], [at, at], len, on_completion)?;
         }
         Ok(())
     }

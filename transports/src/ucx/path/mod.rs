@@ -32,7 +32,8 @@ fn iov_rendezvous() -> DataPath {
 
 /// The size by which UCX selects a protocol, which includes an active message's header.
 fn size_with_header(case: &Case) -> u64 {
-    case.size + AM_HEADER.get(case) as u64
+    let size = if case.op.is_message() { case.bytes() } else { case.size };
+    size + AM_HEADER.get(case) as u64
 }
 
 /// The path of a one-sided operation, if unpacking the other side's key added a table for it.
@@ -43,6 +44,11 @@ fn size_with_header(case: &Case) -> u64 {
 pub fn of_key(case: &Case, worker_before: &str, worker_after: &str) -> Option<DataPath> {
     let earlier = tables::operation(case, worker_before).len();
     tables::operation(case, worker_after).into_iter().nth(earlier)
+}
+
+/// The path of a put or a get, from the tables that UCX printed as it selected protocols.
+pub fn of_printed(case: &Case, printed: &str) -> Option<DataPath> {
+    tables::operation(case, printed).pop()
 }
 
 /// How this side fetches the data of a rendezvous, if UCX prints that.

@@ -42,7 +42,7 @@ fn covers(range: &str, size: u64) -> bool {
 /// Whether a title such as `...(multi) from cuda/GPU0 to host` has this memory after one of `words`.
 fn names(title: &str, words: &[&str], memory: Memory) -> bool {
     let kind = match memory.kind {
-        MemoryKind::Cuda => "cuda",
+        MemoryKind::Cuda | MemoryKind::CudaVmm | MemoryKind::CudaPool => "cuda",
         MemoryKind::CudaManaged => "cuda-managed",
         MemoryKind::Host | MemoryKind::Huge | MemoryKind::Pinned => "host",
     };
@@ -91,7 +91,7 @@ pub fn operation(case: &Case, text: &str) -> Vec<DataPath> {
 }
 
 pub fn fetch(case: &Case, worker: &str) -> Vec<DataPath> {
-    matching(worker, case.size, |title| {
+    matching(worker, case.bytes(), |title| {
         title.starts_with("rendezvous data fetch into")
             && names(title, &["into"], case.memory.destination)
             && names(title, &["from"], case.memory.source)

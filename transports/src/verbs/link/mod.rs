@@ -5,13 +5,14 @@
 //! is safe because the buffer of every message in a batch is known when the batch starts.
 
 mod describe;
+mod receives;
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bench_core::measure::blocks::{BlockList, BlockTable};
 use bench_core::measure::buffer::{AllocRequest, Buffer};
-use bench_core::measure::layout::{RowOrder, StridedRange};
+use bench_core::measure::layout::RowOrder;
 use bench_core::measure::link::{Link, Notification, PostStatus, RequestId, WorkRequest};
 use bench_core::measure::link_config::LinkConfig;
 use bench_core::measure::oob::OobChannel;
@@ -33,7 +34,9 @@ use super::send_queue::{SendQueue, id};
 use super::status::{cause, meaning};
 use super::sys::*;
 use crate::common::arrivals::ArrivalCounter;
+use crate::common::blocks::BlockLink;
 use crate::memory::{self, Sharing};
+use receives::ReceiveLayout;
 
 /// A port can go down without failing any work request. The link therefore queries the port after this
 /// long without a completion.
@@ -57,21 +60,6 @@ enum Action {
 // SAFETY: the pointers refer to the request's own box and to its link's objects, which move between
 // threads together with it.
 unsafe impl Send for PreparedRequest {}
-
-/// The buffers that the posted receives scatter into.
-struct ReceiveLayout {
-    rows: StridedRange,
-    /// `None` if the receives are consumed by writes with immediate, which need no buffer.
-    data: Option<ibv_sge>,
-    /// The buffer for the GRH that precedes every UD message.
-    header: Option<ibv_sge>,
-    /// How many receives are posted in advance over all queue pairs, unless the batch ends sooner.
-    depth: u64,
-    /// The sequence numbers of the current batch's messages, counted since the link was created.
-    /// `order` gives the row of each.
-    batch: Range<u64>,
-    order: RowOrder,
-}
 
 pub struct VerbsLink {
     // Fields drop in order, so the queue pairs are destroyed before the memory that they refer to.
@@ -170,6 +158,7 @@ impl VerbsLink {
             is_plain: verbs_config.qps == 1 && !verbs_config.datagrams,
             receive_layout: ReceiveLayout {
                 rows: config.layout.rows,
+                blocks: case.has_blocks().then(|| (BlockTable::of(case), case.blocks.into())),
                 batch: 0..0,
                 order: config.layout.rotation,
                 data: data.map(|region| piece(local.destination, size, region)),
@@ -222,12 +211,12 @@ impl VerbsLink {
     /// Posts the receive for the message with this sequence number, if it belongs to the current batch.
     #[inline(always)]
     fn await_message(&self, message: u64) -> Result<()> {
-        let ReceiveLayout { rows, data, header, ref batch, order, .. } = self.receive_layout;
+        let ReceiveLayout { data, header, ref batch, .. } = self.receive_layout;
         if message >= batch.end {
             return Ok(());
         }
         let qp = (message % self.verbs_config.qps as u64) as usize;
-        let at = rows.at(order.row_of(message - batch.start)) as u64;
+        let at = self.receive_layout.offset_of(message) as u64;
         let data = data.map(|row| ibv_sge { addr: row.addr + at, ..row });
         let pieces = match (header, data) {
             (Some(header), Some(data)) => &mut [header, data][..],
@@ -495,5 +484,30 @@ impl Link for VerbsLink {
 
     fn path(&mut self, peer: &mut OobChannel) -> Result<DataPath> {
         describe::path(self, peer)
+    }
+}
+
+impl BlockLink for VerbsLink {
+    #[inline(always)]
+    fn set_blocks(
+        &mut self,
+        PreparedRequest(action): &mut PreparedRequest,
+        work: WorkRequest,
+        blocks: BlockList,
+    ) -> Result<()> {
+        let (Action::Transmit(prepared, _), at) = (action, blocks.offsets(0)) else {
+            return Ok(());
+        };
+        let (local, remote) = match work {
+            WorkRequest::Get { .. } => {
+                (self.local.destination + at.destination, self.remote.source.0 + at.source as u64)
+            }
+            _ => (self.local.source + at.source, self.remote.destination.0 + at.destination as u64),
+        };
+        prepared.piece.addr = local as u64;
+        if !self.verbs_config.datagrams {
+            prepared.request.wr.rdma.remote_addr = remote;
+        }
+        Ok(())
     }
 }

@@ -17,7 +17,7 @@ use crate::model::case::{Case, Mode, Op};
 use crate::model::facts::Facts;
 use crate::model::histogram::Histogram;
 use crate::model::path::DataPath;
-use crate::model::record::Completion;
+use crate::model::record::{Completion, RequestTimes};
 use crate::os::clock::Ticks;
 use crate::{Error, Result, Side};
 
@@ -68,6 +68,7 @@ pub struct TimedLoop<L: Link> {
     notifications_taken: [u64; Notification::COUNT],
     /// How long the link's device has worked in the timed batches, by its own clock.
     timed_device_ns: u64,
+    timed_request_times: Option<RequestTimes>,
     /// The samples of the timed batches. While one runs, this is swapped with `in_flight.histogram`.
     timed_samples: Histogram,
 }
@@ -143,6 +144,7 @@ impl<L: Link> TimedLoop<L> {
             batches: 0,
             notifications_taken: [0; Notification::COUNT],
             timed_device_ns: 0,
+            timed_request_times: None,
             timed_samples: Histogram::default(),
         })
     }
@@ -160,7 +162,7 @@ impl<L: Link> TimedLoop<L> {
 
     #[inline(always)]
     fn progress(&self) -> u64 {
-        self.in_flight.finished + self.in_flight.received
+        self.in_flight.finished + self.in_flight.received + self.link.progress()
     }
 
     #[inline(always)]
@@ -426,6 +428,9 @@ impl<L: Link> DynTimedLoop for TimedLoop<L> {
         let time = self.run_batch(batch, watchdog)?;
         let allocated = allocations::on_this_thread() - before;
         self.link.end_batch()?;
+        if let Some(times) = self.link.take_request_times().filter(|_| batch.timed) {
+            self.timed_request_times = Some(self.timed_request_times.unwrap_or_default() + times);
+        }
         if batch.timed {
             std::mem::swap(&mut self.in_flight.histogram, &mut self.timed_samples);
             self.timed_device_ns += self.link.device_ns().unwrap_or_default() - device_ns;
@@ -458,6 +463,10 @@ impl<L: Link> DynTimedLoop for TimedLoop<L> {
 
     fn device_ns(&self) -> Option<u64> {
         self.link.device_ns().map(|_| self.timed_device_ns)
+    }
+
+    fn request_times(&self) -> Option<RequestTimes> {
+        self.timed_request_times
     }
 
     fn facts(&self) -> Facts {

@@ -1,0 +1,80 @@
+//! How long each request of many blocks takes through each library, and at the hardware's limit.
+
+use bench_core::model::case::{BlockLayout, Case, Mode, Op};
+use bench_core::model::units::{format_bytes, format_size, format_time};
+
+use crate::axes;
+use crate::row::Row;
+use crate::stats::Stats;
+use crate::summary::Summary;
+use crate::text;
+
+type Measured<'s> = (&'s Row<'s>, &'s Stats<'s>);
+
+fn is_contiguous_copy(case: &Case) -> bool {
+    case.transport == "cuda" && case.block_layout == BlockLayout::Contiguous
+}
+
+fn fastest<'s>(rows: impl Iterator<Item = Measured<'s>>) -> Option<Measured<'s>> {
+    rows.min_by(|a, b| a.1.mean_ns.total_cmp(&b.1.mean_ns))
+}
+
+fn library(transport: &str) -> String {
+    match transport {
+        "nixl" | "ucx" | "tcp" => transport.to_uppercase(),
+        "cuda" => "CUDA alone".into(),
+        "fabric" => "libfabric".into(),
+        _ => transport.into(),
+    }
+}
+
+/// Describes a library's rows by the fastest, and adds the fastest of each other operation.
+fn through(transport: &str, rows: &[Measured]) -> String {
+    let by_op = axes::group(rows.iter().copied(), |(row, _)| row.case.op.to_string());
+    let mut best: Vec<_> =
+        by_op.into_iter().filter_map(|(_, rows)| fastest(rows.into_iter())).collect();
+    best.sort_by(|a, b| a.1.mean_ns.total_cmp(&b.1.mean_ns));
+    let as_op =
+        |(row, stats): &Measured| format!("{} as a {}", format_time(stats.mean_ns), row.case.op);
+    let first = format!("{} through {}", format_time(best[0].1.mean_ns), library(transport));
+    match (best[0].0.case.op, Vec::from_iter(best[1..].iter().map(as_op)).join(", ")) {
+        (Op::Put, others) if others.is_empty() => first,
+        (Op::Put, others) => format!("{first} ({others})"),
+        (op, others) if others.is_empty() => format!("{first} as a {op}"),
+        (op, others) => format!("{first} as a {op} ({others})"),
+    }
+}
+
+fn line(rows: Vec<Measured>) -> String {
+    let case = rows[0].0.case;
+    let (copies, others): (Vec<_>, Vec<_>) =
+        rows.iter().partition(|(row, _)| is_contiguous_copy(row.case));
+    let by_library = axes::group(others, |(row, _): &Measured| row.case.transport.as_str());
+    let mut times: Vec<String> =
+        by_library.iter().map(|(name, rows)| through(name, rows)).collect();
+    let ceiling = rows.iter().filter_map(|(_, stats)| stats.trials[0].ceiling).reduce(f64::max);
+    let limit = (fastest(copies.into_iter()).map(|(_, stats)| stats.mean_ns))
+        .or(ceiling.map(|ceiling| case.bytes() as f64 * 1e9 / ceiling));
+    times.extend(limit.map(|ns| format!("{} at the hardware's limit", format_time(ns))));
+    let (size, bytes) = (format_size(case.size), format_bytes(case.bytes() as f64));
+    let model = case.model.as_ref().map(|model| format!("{model}: ")).unwrap_or_default();
+    format!(
+        "{model}{} blocks of {size} ({bytes}, {}) take {}.",
+        case.blocks,
+        case.memory,
+        text::and_list(&times)
+    )
+}
+
+/// One line for each shape of request. Only rows that time one request at a time answer the question.
+pub fn lines(summary: &Summary) -> Vec<String> {
+    let is_alone = |case: &Case| {
+        case.mode != Mode::Bandwidth
+            && case.threads == 1
+            && !case.bidirectional
+            && case.rate.is_none()
+    };
+    let rows = summary.measured().filter(|(row, _)| row.case.has_blocks() && is_alone(row.case));
+    let shapes = axes::group(rows, |(row, _)| (row.case.blocks, row.case.size, row.case.memory));
+    shapes.into_iter().map(|(_, rows)| line(rows)).collect()
+}

@@ -14,6 +14,7 @@ tests![
     kv_cache_answers_for_a_config[Compiler],
     nixl_names_its_path_and_its_plugins[Nixl],
     nixl_is_found_in_the_active_python_environment[Nixl],
+    a_new_ucx_puts_an_sgl[Nixl, UcxNew],
     gpu_gathers_blocks_of_every_shape[Gpu],
 ];
 
@@ -133,6 +134,12 @@ fn opposite_directions_use_both_directions_of_the_link() {
         .into_iter()
         .map(|trial| holders(trial.sides).map(|side| side.gpus.len()));
     assert_eq!(Vec::from_iter(gpus), [[0, 1], [1, 0]]);
+    cuda(
+        "--size 4099 --bidirectional opposite --option engine=sm --option processes=1 --option processes=2",
+        0,
+    );
+    let timed = "--transport tcp --mode bandwidth --size 41 --duration 20ms --repeats 1";
+    putget(&format!("run {timed} --op put,get --bidirectional opposite")).exits(0);
     assert_contains(&cuda("--op send --bidirectional opposite", 2).stderr, "op put and op get");
 }
 
@@ -170,6 +177,23 @@ fn nixl_is_found_in_the_active_python_environment() {
     let active = format!("VIRTUAL_ENV={}", environment.path().display());
     let run = putget(&format!("run --transport nixl --mode completion --size 8 {EFFORT}"));
     assert_contains(&run.behind([active.as_str()]).exits(0).only_row()["library"], "site-packages");
+}
+
+/// NIXL's wheel has UCX 1.23.
+fn a_new_ucx_puts_an_sgl() {
+    let files = std::fs::read_dir(Need::Nixl.prefix().join("nixl_cu13.libs")).unwrap().flatten();
+    let mut paths = files.map(|file| file.path().display().to_string());
+    let bundled = paths.find(|path| path.contains("/libucp-")).unwrap();
+    let case = "--mode completion --size 41 --blocks 300 --env UCX_TLS=tcp";
+    let sgl = format!("{case} --transport ucx --option sgl=on");
+    let row = run(&format!("{sgl} --option library={bundled}"), 0).only_row();
+    assert_eq!(&row["path"], "a zero-copy put for each entry over tcp/lo, one SGL of all blocks");
+    run(&format!("{sgl} {}", Need::UcxNew.option()), 1)
+        .only_row()
+        .assert("skipped", "use UCX 1.23");
+    let nixl =
+        format!("{case} --transport nixl --env NIXL_UCX_SGL_ENABLE=1 {}", Need::Nixl.option());
+    assert_contains(&run(&nixl, 0).only_row()["path"], "a zero-copy put for each entry");
 }
 
 fn gpu_gathers_blocks_of_every_shape() {

@@ -162,7 +162,7 @@ pub fn tests() -> Vec<Test> {
         "--memory cuda:pinned,cuda:cuda --option processes=1".into()
     });
     add("cuda", "gpu_frameworks", &[Need::Gpu], || {
-        "--op put,get --size 70001 --memory cuda-vmm,cuda-pool,pinned:cuda-vmm".into()
+        "--op put,get --size 4099 --memory cuda-vmm,cuda-pool,pinned:cuda-vmm".into()
     });
     add("shm", "gpu_pinned", &[Need::Gpu], || "--memory pinned".into());
     tests

@@ -34,6 +34,8 @@
 #define __threadfence() __sync_synchronize()
 #define __threadfence_system() __sync_synchronize()
 #define __ldcv(address) (*(address))
+#define __ldcs(address) (*(address))
+#define __stcs(address, value) (*(address) = (value))
 #define spin(cycles) (void)(cycles)
 #define PAUSE() sched_yield()
 #define ring_of(doorbell) Doorbell{LOAD(&doorbell->posted), LOAD(&doorbell->payload)}
@@ -340,8 +342,12 @@ int cuLaunchKernel(const char *kernel, unsigned blocks, unsigned layers, unsigne
         u8 *to = reach(a[0], 1), *from = reach(a[1], 1);
         u32 *list = (u32 *)reach(a[2], 8 * a[3]);
         if (!to || !from || !list) return ILLEGAL;
-        if (name == "gather") return submit(stream, [=] { gather(to, from, list, a[3], a[4], a[5], a[6], a[7]); });
-        return submit(stream, [=] { load_serially(to, from, list, a[3], a[4], a[5]); });
+        if (name != "gather") return submit(stream, [=] { load_serially(to, from, list, a[3], a[4], a[5]); });
+        ListHead head = *(ListHead *)arguments[8];
+        return submit(stream, [=] {
+            for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) gather(to, from, list, a[3], a[4], a[5], a[6], a[7], head);
+            blockIdx.x = 0;
+        });
     }
     u64 extent = name == "copy" ? (a[5] - 1) * a[3] + a[2] : a[2];
     u8 *first = reach(a[0], extent), *second = reach(a[1], extent);

@@ -195,7 +195,8 @@ fn get_emulated(input: &RuleInput) -> Option<RuleMatch> {
             && is_off
             && !input.context.is_remote
             && !probe.over_rdma()
-            && !probe.over_tcp()
+            // NIXL leaves UCX only TCP for its messages, even within a host.
+            && (probe.by("nixl") || !probe.over_tcp())
     });
     let problem = "UCX emulates a get between GPU buffers by copies through the host, since it turns \
                    cuda_ipc's get off for GPUs without an active NVLink";

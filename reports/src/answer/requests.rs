@@ -46,7 +46,11 @@ fn through(transport: &str, rows: &[Measured]) -> String {
 }
 
 fn line(rows: Vec<Measured>) -> String {
-    let case = rows[0].0.case;
+    let (case, mean_ns) = (rows[0].0.case, rows[0].1.mean_ns);
+    if case.option("engine") == Some("serial") {
+        let (time, memory) = (format_time(mean_ns / f64::from(case.blocks)), case.memory.source);
+        return format!("A kernel's load from {memory} memory takes {time}.");
+    }
     let (copies, others): (Vec<_>, Vec<_>) =
         rows.iter().partition(|(row, _)| is_contiguous_copy(row.case));
     let by_library = axes::group(others, |(row, _): &Measured| row.case.transport.as_str());

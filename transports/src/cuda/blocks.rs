@@ -14,7 +14,7 @@ use crate::common::blocks::{BLOCKS_PER_ROUND, Split};
 use crate::gpu::{Gather, Gpu, Kernels, PinnedBlock, call};
 
 /// A launch of the gather kernel takes at most this many blocks, so that the GPU copies one part of a
-/// long request while the host lists the next.
+/// very long request while the host lists the next.
 const BLOCKS_PER_LAUNCH: usize = 1 << 17;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -121,7 +121,7 @@ impl BlockCopier {
         }
         let memory = PinnedBlock::allocate(self.gpu, 2 * self.blocks_per_part * size_of::<u32>())?;
         let slots = self.gpu.view_of_pinned(memory.address)?;
-        Ok(List::Slots { memory, gather: Gather { slots, size: self.size, ..Gather::default() } })
+        Ok(List::Slots { memory, gather: Gather::new(slots, self.size) })
     }
 
     #[inline]
@@ -137,7 +137,8 @@ impl BlockCopier {
                         place.copy_from_nonoverlapping(slots.as_ptr(), slots.len());
                     }
                 }
-                (gather.count, gather.pitch) = (blocks.len(), blocks.pitch);
+                gather.set_list(blocks.slots);
+                gather.pitch = blocks.pitch;
                 gather.rows =
                     SrcDst { source: source + blocks.at, destination: destination + blocks.at };
             }

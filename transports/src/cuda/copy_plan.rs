@@ -76,11 +76,8 @@ impl CopyPlan {
     }
 
     pub fn sharing(self, case: &Case, memory: Memory) -> Sharing {
-        if self.mapped(case) == Some(memory) || case.is_opposite {
-            Sharing::Shared
-        } else {
-            Sharing::Private
-        }
+        let is_mapped = self.mapped(case) == Some(memory) || case.is_opposite;
+        if is_mapped && !case.in_one_process() { Sharing::Shared } else { Sharing::Private }
     }
 
     /// Whether `side` submits any work to a GPU.

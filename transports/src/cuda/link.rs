@@ -1,6 +1,5 @@
 //! The CUDA link. Data moves on a stream, and notifications go through shared host memory.
 
-use bench_core::Result;
 use bench_core::measure::blocks::BlockList;
 use bench_core::measure::buffer::Buffer;
 use bench_core::measure::layout::{RowOrder, StridedRange};
@@ -11,6 +10,7 @@ use bench_core::model::case::Op;
 use bench_core::model::memory::{Memory, MemoryKind, SrcDst};
 use bench_core::model::path::DataPath;
 use bench_core::model::record::Completion;
+use bench_core::{Error, Result};
 use cudarc::driver::sys;
 
 use super::Tag;
@@ -146,13 +146,15 @@ impl CudaLink {
             .or(block_copier.as_ref().map(BlockCopier::describe));
         let (is_direct_there, its) = peer.exchange(&(direct, mine.clone()))?;
 
+        let own = buffers.try_map(|buffer| Ok::<_, Error>(buffer.memory()))?;
+        let is_pinned = |memory: Option<Memory>| memory.is_some_and(is_pinned);
         let for_stream = |address, pinned: bool| view(address, pinned && kernels.is_some());
         Ok(Self {
             local: SrcDst {
-                source: for_stream(addresses.source, is_pinned(pair.source) && !eager)?,
+                source: for_stream(addresses.source, is_pinned(own.source) && !eager)?,
                 destination: for_stream(
                     addresses.destination,
-                    is_pinned(pair.destination) && !eager,
+                    is_pinned(own.destination) && !eager,
                 )?,
             },
             remote: for_stream(far, remote_is_pinned)?,

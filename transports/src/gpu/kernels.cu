@@ -1,6 +1,5 @@
 // putget's kernels. ci/generate compiles them to kernels.ptx, so users need no CUDA toolkit.
-// Every loop strides over the whole grid, so any launch shape gives the same result. Only `resident`
-// waits, and it has a deadline.
+// Any number of threads in a block gives the same result. Only `resident` waits, and it has a deadline.
 
 typedef unsigned long long u64;
 typedef unsigned char u8;
@@ -72,54 +71,55 @@ extern "C" __global__ void copy(u8 *__restrict__ to, const u8 *__restrict__ from
     EACH(i, len - words.tail) to[words.tail + i] = from[words.tail + i];
 }
 
-// Loads the slots of `count` blocks into shared memory. The list is in host memory, and has `total`
-// slots of the source and then as many of the destination.
-static __device__ void load_slots(u32 *from_slots, u32 *to_slots, const u32 *list, u64 total, u32 count) {
-    __syncthreads();
-    for (u32 i = threadIdx.x; i < count; i += blockDim.x) {
-        u32 from = list[i], to = list[total + i];
-        from_slots[i] = from, to_slots[i] = to;
-    }
-    __syncthreads();
-}
+// A list of `count` blocks is in host memory: the slots of the source, and then those of the
+// destination. Its first entries are also an argument of the kernel, so that the first tiles need not
+// wait for a read across PCIe.
+#define HEAD_BLOCKS 256
+struct ListHead { u32 from[HEAD_BLOCKS], to[HEAD_BLOCKS]; };
 
 // Copies `len` bytes of each block. A thread has several loads in flight before its first store.
 template <typename Word>
 static __device__ void copy_tile(u8 *to, const u8 *from, const u32 *to_slots, const u32 *from_slots,
                                  u32 blocks, u32 len, u64 pitch) {
-    const u32 LOADS = 4, words = len / sizeof(Word), total = blocks * words;
+    const u32 LOADS = 8, words = len / sizeof(Word), total = blocks * words;
     for (u32 first = threadIdx.x; first < total; first += LOADS * blockDim.x) {
         Word values[LOADS], *places[LOADS];
 #pragma unroll
         for (u32 n = 0; n < LOADS; n++) {
             u32 i = first + n * blockDim.x, block = i / words, word = i % words;
             if (i >= total) break;
-            values[n] = ((const Word *)(from + from_slots[block] * pitch))[word];
+            values[n] = __ldcs((const Word *)(from + from_slots[block] * pitch) + word);
             places[n] = (Word *)(to + to_slots[block] * pitch) + word;
         }
 #pragma unroll
         for (u32 n = 0; n < LOADS; n++)
-            if (first + n * blockDim.x < total) *places[n] = values[n];
+            if (first + n * blockDim.x < total) __stcs(places[n], values[n]);
     }
 }
 
-// Copies scattered blocks tile by tile. A tile is `per_tile` whole blocks, or `tile_bytes` of a longer
-// block.
-extern "C" __global__ void __launch_bounds__(256)
+// Copies scattered blocks, with a thread block for each tile. A tile is `per_tile` whole blocks, or
+// `tile_bytes` of a longer block.
+extern "C" __global__ void __launch_bounds__(256, 4)
 gather(u8 *to, const u8 *from, const u32 *list, u64 count, u64 size, u64 pitch, u64 per_tile,
-       u64 tile_bytes) {
+       u64 tile_bytes, const ListHead head) {
     const u32 MAX_TILE_BLOCKS = 256;
     __shared__ u32 from_slots[MAX_TILE_BLOCKS], to_slots[MAX_TILE_BLOCKS];
-    u32 pieces = (size + tile_bytes - 1) / tile_bytes, alignment = (u64)to | (u64)from | size | pitch;
-    for (u32 tile = blockIdx.x; tile / pieces * per_tile < count; tile += gridDim.x) {
-        u64 first = tile / pieces * per_tile, skip = tile % pieces * tile_bytes;
-        u32 blocks = count - first < per_tile ? count - first : per_tile;
-        u32 len = size - skip < tile_bytes ? size - skip : tile_bytes;
-        load_slots(from_slots, to_slots, list + first, count, blocks);
-        if (alignment % 16 == 0) copy_tile<uint4>(to + skip, from + skip, to_slots, from_slots, blocks, len, pitch);
-        else if (alignment % 4 == 0) copy_tile<u32>(to + skip, from + skip, to_slots, from_slots, blocks, len, pitch);
-        else copy_tile<u8>(to + skip, from + skip, to_slots, from_slots, blocks, len, pitch);
+    u32 pieces = (size + tile_bytes - 1) / tile_bytes, first = blockIdx.x / pieces * per_tile;
+    u32 blocks = count - first < per_tile ? count - first : per_tile;
+    for (u32 i = threadIdx.x; i < blocks; i += blockDim.x) {
+        u32 entry = first + i, from_slot, to_slot;
+        if (entry < HEAD_BLOCKS) from_slot = head.from[entry], to_slot = head.to[entry];
+        else from_slot = list[entry], to_slot = list[count + entry];
+        from_slots[i] = from_slot, to_slots[i] = to_slot;
     }
+    __syncthreads();
+    u64 skip = blockIdx.x % pieces * tile_bytes;
+    u32 len = size - skip < tile_bytes ? size - skip : tile_bytes;
+    u32 alignment = (u64)to | (u64)from | size | pitch;
+    to += skip, from += skip;
+    if (alignment % 16 == 0) copy_tile<uint4>(to, from, to_slots, from_slots, blocks, len, pitch);
+    else if (alignment % 4 == 0) copy_tile<u32>(to, from, to_slots, from_slots, blocks, len, pitch);
+    else copy_tile<u8>(to, from, to_slots, from_slots, blocks, len, pitch);
 }
 
 // One thread copies blocks of one word. `zero` is 0, which the compiler cannot know, so each address
@@ -130,7 +130,10 @@ extern "C" __global__ void load_serially(u8 *to, const u8 *from, const u32 *list
     __shared__ u32 from_slots[TILE_BLOCKS], to_slots[TILE_BLOCKS];
     for (u64 first = 0; first < count; first += TILE_BLOCKS) {
         u32 blocks = count - first < TILE_BLOCKS ? count - first : TILE_BLOCKS;
-        load_slots(from_slots, to_slots, list + first, count, blocks);
+        __syncthreads();
+        for (u32 i = threadIdx.x; i < blocks; i += blockDim.x)
+            from_slots[i] = list[first + i], to_slots[i] = list[count + first + i];
+        __syncthreads();
         if (threadIdx.x > 0) continue;
         u64 word = __ldcv((const u64 *)(from + from_slots[0] * pitch));
         for (u32 i = 1; i < blocks; i++) {

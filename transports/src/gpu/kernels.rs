@@ -23,8 +23,10 @@ const BYTES_PER_THREAD: usize = 16;
 const TILE_BYTES: usize = 32 << 10;
 const MAX_TILE_BLOCKS: usize = 256;
 
+/// This many of a list's first blocks are also an argument of `gather`, as `ListHead` in kernels.cu.
+const HEAD_BLOCKS: usize = 256;
+
 /// The blocks for one launch of `gather` or `load_serially`.
-#[derive(Clone, Copy, Default)]
 pub struct Gather {
     /// The address of the row in each buffer.
     pub rows: SrcDst<usize>,
@@ -33,6 +35,23 @@ pub struct Gather {
     pub count: usize,
     pub size: usize,
     pub pitch: usize,
+    head: Box<[[u32; HEAD_BLOCKS]; 2]>,
+}
+
+impl Gather {
+    pub fn new(slots: usize, size: usize) -> Self {
+        let head = Box::new([[0; HEAD_BLOCKS]; 2]);
+        Self { rows: SrcDst::default(), slots, count: 0, size, pitch: 0, head }
+    }
+
+    /// Takes the list's length and its first entries. The caller writes all of it to `slots`.
+    #[inline]
+    pub fn set_list(&mut self, list: SrcDst<&[u32]>) {
+        self.count = list.source.len();
+        let len = self.count.min(HEAD_BLOCKS);
+        self.head[0][..len].copy_from_slice(&list.source[..len]);
+        self.head[1][..len].copy_from_slice(&list.destination[..len]);
+    }
 }
 
 /// A copy of the table of [`Origins`] in device memory.
@@ -85,17 +104,33 @@ unsafe fn launch<const N: usize>(
     stream: CUstream,
     mut arguments: [u64; N],
 ) -> Result<()> {
-    let wanted = bytes.div_ceil(BYTES_PER_THREAD).max(1);
-    let blocks = wanted.div_ceil(THREADS_PER_BLOCK).min(MAX_BLOCKS) as u32;
-    let threads = wanted.min(THREADS_PER_BLOCK) as u32;
     let mut pointers = arguments.each_mut().map(|argument| (&raw mut *argument).cast::<c_void>());
-    let pointers = pointers.as_mut_ptr();
+    let wanted = bytes.div_ceil(BYTES_PER_THREAD).max(1);
+    let blocks = wanted.div_ceil(THREADS_PER_BLOCK).min(MAX_BLOCKS);
+    let shape = [blocks, layers, wanted.min(THREADS_PER_BLOCK)];
+    // SAFETY: the caller guarantees valid arguments.
+    unsafe { launch_with(kernel, shape, stream, &mut pointers) }
+}
+
+/// `shape` has the thread blocks of a layer, the layers, and the threads of a block.
+///
+/// # Safety
+/// There is a pointer to a valid argument for each of the kernel's parameters.
+#[inline(always)]
+unsafe fn launch_with(
+    kernel: CUfunction,
+    shape: [usize; 3],
+    stream: CUstream,
+    pointers: &mut [*mut c_void],
+) -> Result<()> {
+    let ([blocks, layers, threads], pointers) =
+        (shape.map(|count| count as u32), pointers.as_mut_ptr());
     // SAFETY: the caller guarantees valid arguments, and the driver copies them before it returns.
     unsafe {
         call!(cuLaunchKernel(
             kernel,
             blocks,
-            layers as u32,
+            layers,
             1,
             threads,
             1,
@@ -205,14 +240,17 @@ impl Kernels {
     /// This GPU can reach both rows and the slots, and they live until the stream has finished.
     #[inline]
     pub unsafe fn gather(&self, stream: CUstream, blocks: &Gather) -> Result<()> {
-        let Gather { rows, slots, count, size, pitch } = *blocks;
-        let per_tile = (TILE_BYTES / size).clamp(1, MAX_TILE_BLOCKS);
+        let Gather { rows, slots, count, size, pitch, ref head } = *blocks;
+        let per_tile = ((TILE_BYTES + size / 2) / size).clamp(1, MAX_TILE_BLOCKS);
         let tiles = count.div_ceil(per_tile) * size.div_ceil(TILE_BYTES);
-        let arguments =
+        let words =
             [rows.destination, rows.source, slots, count, size, pitch, per_tile, TILE_BYTES];
-        let grid = (tiles * THREADS_PER_BLOCK * BYTES_PER_THREAD, 1);
+        let mut pointers = [head.as_ptr().cast_mut().cast::<c_void>(); 9];
+        for (pointer, word) in pointers.iter_mut().zip(&words) {
+            *pointer = std::ptr::from_ref(word).cast_mut().cast();
+        }
         // SAFETY: the caller guarantees that the memory is valid.
-        unsafe { launch(self.gather, grid, stream, arguments.map(|number| number as u64)) }
+        unsafe { launch_with(self.gather, [tiles, 1, THREADS_PER_BLOCK], stream, &mut pointers) }
     }
 
     /// Copies blocks of one aligned word with a single thread, which loads each after the one before
@@ -240,22 +278,15 @@ impl Kernels {
         threads: u32,
         args: &T,
     ) -> Result<()> {
-        let mut pointer = std::ptr::from_ref(args).cast_mut().cast::<c_void>();
-        // SAFETY: the caller guarantees a valid argument, and the driver copies it before it returns.
+        let pointer = std::ptr::from_ref(args).cast_mut().cast::<c_void>();
+        // SAFETY: the caller guarantees a valid argument.
         unsafe {
-            call!(cuLaunchKernel(
+            launch_with(
                 self.resident,
-                blocks,
-                1,
-                1,
-                threads,
-                1,
-                1,
-                0,
+                [blocks as usize, 1, threads as usize],
                 stream,
-                &mut pointer,
-                null_mut()
-            ))
+                &mut [pointer],
+            )
         }
     }
 

@@ -126,6 +126,10 @@ pub struct Mapped {
 impl Mapped {
     /// Maps a host buffer, and pins it for a GPU if one is given.
     pub fn host(remote: &RemoteBuffer, pin_for: Option<&'static Gpu>) -> Result<Self> {
+        if matches!(remote.export, IpcHandle::Private) && remote.process == std::process::id() {
+            // The sides are threads of one process, so pinned memory is pinned for both already.
+            return Ok(Self { address: remote.address, _pin: None, _mapping: None, _import: None });
+        }
         let mapping = MmapRaw::map_raw(&open_export(&remote.export)?);
         let mapping = mapping.context("mapping the other side's buffer")?;
         if mapping.len() < remote.len {

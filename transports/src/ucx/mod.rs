@@ -235,7 +235,7 @@ impl Backend for Ucx {
         let split = match case.op {
             Op::Put if SGL.get(case) && self.library.version < sgl::FIRST_VERSION => {
                 let about = self.library.about();
-                let message = format!("{about} has no SGL datatype; use UCX 1.22, or sgl=off");
+                let message = format!("{about} cannot put an SGL; use UCX 1.23, or sgl=off");
                 return Err(Error::unsupported(message));
             }
             Op::Put if SGL.get(case) => Split::new(case.blocks as usize, "one SGL of all blocks"),

@@ -110,7 +110,7 @@ pub const STRIDE: TypedOption<Option<usize>> = optional_number(
 pub const SGL: TypedOption<bool> = switch(
     "sgl",
     false,
-    "put all of a request's blocks in one call, with the SGL datatype of UCX 1.22",
+    "put all of a request's blocks in one call, with the SGL datatype of UCX 1.23",
 );
 pub const WAIT: TypedOption<Wait> =
     choice("wait", "whether to poll the worker or to sleep until it has an event");

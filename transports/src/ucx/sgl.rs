@@ -1,4 +1,4 @@
-//! A put of many blocks in one call, with the scatter-gather list (SGL) datatype of UCX 1.22.
+//! A put of many blocks in one call, with the scatter-gather list (SGL) datatype of UCX 1.23.
 //!
 //! The generated declarations are those of UCX 1.13, so the few that this needs are written here.
 
@@ -10,7 +10,8 @@ use bench_core::model::memory::SrcDst;
 
 use super::sys::*;
 
-pub const FIRST_VERSION: (u32, u32) = (1, 22);
+/// UCX 1.22 declares the datatype, but finds no protocol for it.
+pub const FIRST_VERSION: (u32, u32) = (1, 23);
 pub const DATATYPE: ucp_datatype_t = 4;
 /// `UCP_OP_ATTR_FIELD_REMOTE_DATATYPE`, `_REMOTE` and `_REMOTE_COUNT`
 pub const REMOTE_FIELDS: u32 = 0b111 << 9;

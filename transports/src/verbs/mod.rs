@@ -38,7 +38,9 @@ use crate::common::rendezvous::Scheme;
 use crate::memory::{self, Sharing};
 use crate::placement::Affinity;
 use device::{Port, Ports};
-use options::{CONNECT, ConnectMethod, ODP, OWN_MEMORY, QP_TYPE, QpType, WAIT, Wait};
+use options::{
+    CONNECT, ConnectMethod, ODP, OWN_MEMORY, PUT, PutOpcode, QP_TYPE, QpType, WAIT, Wait,
+};
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     name: "verbs",
@@ -88,6 +90,8 @@ fn check_case(case: &Case) -> Option<Refusal> {
         ("size", "a UD message must fit in one MTU; use a size of 4KiB or less, or qp-type=rc")
     } else if datagrams && CONNECT.get(case) == ConnectMethod::RdmaCm {
         ("option", "connect=rdma-cm does not apply to UD queue pairs; remove the option `connect`")
+    } else if case.is_opposite && PUT.get(case) == PutOpcode::WriteImm {
+        ("option", "put=write-imm needs equal counts in both directions; use bidirectional=true")
     } else if pins_managed {
         ("memory", "an HCA can access managed memory only through on-demand paging; add odp=on")
     } else if case.rate.is_some() && WAIT.get(case) == Wait::Event {

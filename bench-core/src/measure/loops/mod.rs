@@ -28,6 +28,8 @@ use watchdog::Watchdog;
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Batch {
     pub count: u64,
+    /// The count of the target, if it differs from that of the initiator.
+    pub target_count: Option<u64>,
     pub order: RowOrder,
     pub sample_every: u64,
     /// In an open loop (a case with a `rate`), the scheduled time between the starts of iterations.
@@ -75,7 +77,8 @@ pub fn time_alone(
     sample_every: u64,
 ) -> Result<Duration> {
     let mut watchdog = Watchdog::alone();
-    let batch = Batch { count, order, sample_every, period_ns: None, timed: true };
+    let batch =
+        Batch { count, target_count: None, order, sample_every, period_ns: None, timed: true };
     let time = connection.0.run(&batch, &mut watchdog)?;
     Ok(Duration::from_nanos(watchdog.clock.nanoseconds(time.start, time.end)))
 }

@@ -28,7 +28,7 @@ use crate::model::progress::{ProgressSample, ProgressSampler, SOAK_BATCH};
 use crate::model::record::{Interval, Measurement};
 use crate::os::heartbeat::{Heartbeat, Phase};
 use crate::{ErrorKind, Result, Side, Sides};
-use pace::{BatchSizer, Timeline};
+use pace::{Balance, BatchSizer, Timeline};
 use side_result::SideResult;
 use thread_group::ThreadGroup;
 
@@ -65,12 +65,14 @@ pub(crate) fn run(
     observer.connected()?;
     let mut trial = TrialDriver {
         case,
+        side,
+        balance: Balance::new(case),
         group: &mut group,
         peer: &mut peer,
         observer,
         heartbeat: observer.heartbeat(),
     };
-    let result = trial.introduce(side).and_then(|()| match side {
+    let result = trial.introduce().and_then(|()| match side {
         Side::Initiator => trial.lead().map(Some),
         Side::Target => trial.follow().map(|()| None),
     });
@@ -88,6 +90,8 @@ pub(crate) fn run(
 
 struct TrialDriver<'t, 'c> {
     case: &'c Case,
+    side: Side,
+    balance: Balance,
     group: &'t mut ThreadGroup<'c>,
     peer: &'t mut OobChannel,
     observer: &'c dyn TrialObserver,
@@ -96,13 +100,13 @@ struct TrialDriver<'t, 'c> {
 
 impl TrialDriver<'_, '_> {
     /// Reports the facts of both sides' links, if the trial is observed.
-    fn introduce(&mut self, side: Side) -> Result<()> {
+    fn introduce(&mut self) -> Result<()> {
         if !self.observer.options().observed {
             return Ok(());
         }
         let initiator = self.group.link_facts();
         let target = self.peer.exchange_polling(&initiator, || self.group.idle())?;
-        match side {
+        match self.side {
             Side::Initiator => {
                 self.observer.observe(Observation::Connected(Sides { initiator, target }))
             }
@@ -115,12 +119,20 @@ impl TrialDriver<'_, '_> {
     fn perform(&mut self, step: Step) -> Result<u64> {
         let elapsed_ns = match step {
             Step::Refill(order) => self.group.refill(order).map(|()| 0)?,
-            Step::Run(batch) => self.group.run(&batch, self.peer)?,
+            Step::Run(batch) => {
+                let own = batch.target_count.filter(|_| self.side == Side::Target);
+                self.group.run(&Batch { count: own.unwrap_or(batch.count), ..batch }, self.peer)?
+            }
             Step::Check => self.group.check().map(|()| 0)?,
             Step::Finish => 0,
         };
         let theirs = self.peer.exchange_polling(&elapsed_ns, || self.group.idle())?;
         self.heartbeat.beat();
+        if let (Step::Run(Batch { count, target_count: Some(_), .. }), Side::Initiator) =
+            (step, self.side)
+        {
+            self.balance.learn(count, Sides { initiator: elapsed_ns, target: theirs });
+        }
         Ok(if self.case.bidirectional { elapsed_ns.max(theirs) } else { elapsed_ns }.max(1))
     }
 
@@ -158,7 +170,11 @@ impl TrialDriver<'_, '_> {
     /// Runs a batch that does not count towards the results, and returns the elapsed nanoseconds.
     fn untimed(&mut self, phase: Phase, order: RowOrder, count: u64, speed: f64) -> Result<u64> {
         let sample_every = self.sample_every(speed, u64::MAX);
-        self.batch(phase, Batch { count, order, sample_every, period_ns: None, timed: false })
+        let target_count = self.balance.target_count(count).filter(|_| phase == Phase::WarmingUp);
+        self.batch(
+            phase,
+            Batch { count, target_count, order, sample_every, period_ns: None, timed: false },
+        )
     }
 
     /// Sends new data and checks that it has arrived. Returns the nanoseconds per message.
@@ -240,11 +256,13 @@ impl TrialDriver<'_, '_> {
                 self.step(Phase::Measuring, Step::Check)?;
                 self.step(Phase::Measuring, Step::Refill(order))?;
             }
-            let batch = Batch { count, order, sample_every, period_ns, timed: true };
+            let target_count = self.balance.target_count(count);
+            let batch = Batch { count, target_count, order, sample_every, period_ns, timed: true };
             let predicted_ns = count as f64 * speed.max(period_ns.unwrap_or(0.0));
             let due = start.elapsed() + Duration::from_nanos(predicted_ns as u64);
             let elapsed_ns = self.batch(Phase::Measuring, batch)?;
-            let operations = count * streams * legs;
+            let operations = target_count
+                .map_or(count * streams * legs, |back| (count + back) * u64::from(case.threads));
             if let Some(sampler) = &mut soak {
                 let end = start.elapsed();
                 let batch = ProgressSample { end, operations, delay: end.saturating_sub(due) };

@@ -5,7 +5,8 @@
 
 use std::time::Duration;
 
-use crate::model::case::{Case, TrialLength};
+use crate::Sides;
+use crate::model::case::{Case, Mode, TrialLength, WorkingSet};
 use crate::model::record::Interval;
 
 /// The warm-up and the timed part each aim at this many batches, which show whether the speed was
@@ -50,6 +51,40 @@ pub fn period_ns(case: &Case) -> Option<f64> {
 /// the timed loop has, so it still fills the window as far as the timed loop does.
 pub fn verification_limit(timed_iterations: u64, speed: f64) -> u64 {
     timed_iterations.max((SHORT_ROUND_NS / speed) as u64).max(2)
+}
+
+/// Gives the target of a case with `bidirectional=opposite` its own count in each batch, so that both
+/// directions stay busy to the end. PCIe is often much faster in one of them.
+#[derive(Clone, Copy)]
+pub struct Balance {
+    /// The target's operations for each of the initiator's, unless the counts must be equal.
+    ratio: Option<f64>,
+}
+
+impl Balance {
+    const MAX_RATIO: f64 = 100.0;
+
+    pub fn new(case: &Case) -> Self {
+        // With several buffers, the counts must be equal, because both sides follow one row order.
+        let is_free = case.is_opposite
+            && case.buffers() == 1
+            && case.working_set != WorkingSet::Auto
+            && case.rate.is_none()
+            && !matches!(case.effort.length, TrialLength::Iterations(_));
+        Self { ratio: (is_free && case.mode == Mode::Bandwidth).then_some(1.0) }
+    }
+
+    pub fn target_count(self, count: u64) -> Option<u64> {
+        self.ratio.map(|ratio| ((count as f64 * ratio).round() as u64).max(1))
+    }
+
+    /// Learns from a batch of the initiator's `count`, which took each side this long.
+    pub fn learn(&mut self, count: u64, elapsed_ns: Sides<u64>) {
+        let Some(target_count) = self.target_count(count) else { return };
+        let per_ns = |count: u64, ns: u64| count as f64 / ns.max(1) as f64;
+        let ratio = per_ns(target_count, elapsed_ns.target) / per_ns(count, elapsed_ns.initiator);
+        self.ratio = Some(ratio.clamp(1.0 / Self::MAX_RATIO, Self::MAX_RATIO));
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -260,7 +295,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::case::{Mode, Op};
+    use crate::model::case::Op;
 
     fn counts(case: &Case, speed: f64) -> Vec<u64> {
         let mut sizer = BatchSizer::timed(case, speed);
@@ -317,6 +352,16 @@ mod tests {
             noisy.spent(count, count * (100 + batches % 2 * 5));
         }
         assert_eq!(batches, 10);
+    }
+
+    #[test]
+    fn the_faster_of_two_opposite_directions_gets_more_operations() {
+        let mut case = case(TrialLength::Duration(Duration::from_secs(1)), 2);
+        assert_eq!(Balance::new(&case).target_count(10), None);
+        (case.bidirectional, case.is_opposite) = (true, true);
+        let mut balance = Balance::new(&case);
+        balance.learn(10, Sides { initiator: 300, target: 200 });
+        assert_eq!(balance.target_count(100), Some(150));
     }
 
     #[test]

@@ -7,7 +7,7 @@ mod tables;
 use bench_core::model::case::{Case, Op};
 use bench_core::model::path::{DataPath, Lane};
 
-use super::options::{AM_HEADER, iov_ends};
+use super::options::{AM_HEADER, SGL, iov_ends};
 
 /// UCX's name for the protocol that replaces a one-sided operation with messages.
 const EMULATION: &str = "software emulation";
@@ -15,6 +15,12 @@ const EMULATION: &str = "software emulation";
 /// Builds a path from a protocol and its transports, both as UCX prints them. Examples of transports
 /// are `sysv/memory` and `50% on tcp/eth0 and 50% on tcp/eth1`.
 fn over(protocol: &str, transports: &str) -> DataPath {
+    // For an SGL, UCX's "emulation" is only a loop over its entries, and the target has no part in it.
+    let protocol = if protocol == format!("sgl {EMULATION}") {
+        "a zero-copy put for each entry"
+    } else {
+        protocol
+    };
     let lanes = transports.split([' ', ',']).filter_map(|word| word.split_once('/'));
     let joint = if transports.is_empty() { "" } else { " over " };
     DataPath {
@@ -48,7 +54,9 @@ pub fn of_key(case: &Case, worker_before: &str, worker_after: &str) -> Option<Da
 
 /// The path of a put or a get, from the tables that UCX printed as it selected protocols.
 pub fn of_printed(case: &Case, printed: &str) -> Option<DataPath> {
-    tables::operation(case, printed).pop()
+    let mut with_sgl = case.clone();
+    with_sgl.options.initiator.insert(SGL.spec.name.into(), "on".into());
+    tables::operation(&with_sgl, printed).pop().or_else(|| tables::operation(case, printed).pop())
 }
 
 /// How this side fetches the data of a rendezvous, if UCX prints that.

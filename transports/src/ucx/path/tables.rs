@@ -12,7 +12,7 @@ use bench_core::model::path::DataPath;
 use bench_core::model::units::parse_size;
 
 use super::{over, size_with_header};
-use crate::ucx::options::{SYNC, iov_ends};
+use crate::ucx::options::{SGL, SYNC, iov_ends};
 
 /// Returns the title of each table, with the path in the row that covers this size.
 fn rows(text: &str, size: u64) -> impl Iterator<Item = (&str, DataPath)> {
@@ -41,14 +41,18 @@ fn covers(range: &str, size: u64) -> bool {
 
 /// Whether a title such as `...(multi) from cuda/GPU0 to host` has this memory after one of `words`.
 fn names(title: &str, words: &[&str], memory: Memory) -> bool {
-    let kind = match memory.kind {
-        MemoryKind::Cuda | MemoryKind::CudaVmm | MemoryKind::CudaPool => "cuda",
-        MemoryKind::CudaManaged => "cuda-managed",
-        MemoryKind::Host | MemoryKind::Huge | MemoryKind::Pinned => "host",
+    let kinds: &[&str] = match memory.kind {
+        MemoryKind::Cuda | MemoryKind::CudaVmm => &["cuda"],
+        // By default, UCX takes pool memory for managed memory.
+        MemoryKind::CudaPool => &["cuda", "cuda-managed"],
+        MemoryKind::CudaManaged => &["cuda-managed"],
+        MemoryKind::Host | MemoryKind::Huge | MemoryKind::Pinned => &["host"],
     };
-    let all: Vec<&str> =
-        title.split([' ', '/', ',']).filter(|word| !word.starts_with("iov")).collect();
-    all.windows(2).any(|pair| words.contains(&pair[0]) && pair[1] == kind)
+    let all: Vec<&str> = title
+        .split([' ', '/', ','])
+        .filter(|word| !word.starts_with("iov") && *word != "sgl")
+        .collect();
+    all.windows(2).any(|pair| words.contains(&pair[0]) && kinds.contains(&pair[1]))
 }
 
 /// Returns the flags between the parentheses of a title.
@@ -79,7 +83,8 @@ pub fn operation(case: &Case, text: &str) -> Vec<DataPath> {
         let has_memory = case.op.is_atomic()
             || names(title, &["from"], source)
                 && (case.op.is_message() || names(title, &["to", "into"], destination));
-        let has_layout = title.contains(" iov") == iov_ends(case).source;
+        let has_layout = title.contains(" iov") == iov_ends(case).source
+            && title.contains(" sgl") == SGL.get(case);
         title.contains(name) && has_layout && !title.contains("reply flag") && has_memory
     };
     let flagged = |wanted| {

@@ -99,6 +99,7 @@ fn each_engine_moves_blocks_its_own_way() {
     for (flags, path) in [
         ("--size 41,44,48,70000", "gather kernel"),
         ("--size 4 --blocks 140000 --option block-list=reuse", "gather kernel"),
+        ("--size 48 --blocks 700 --mode bandwidth", "gather kernel"),
         ("--block-layout contiguous", "copy engine, one call for all blocks"),
         ("--option engine=copy", "copy engine, a call for each block"),
         ("--option engine=batch", "batched copies, all blocks in a call"),

@@ -325,7 +325,7 @@ int cuLaunchKernel(const char *kernel, unsigned blocks, unsigned layers, unsigne
     std::string name = kernel;
     if (name == "resident") return start_resident(stream, blocks, *(KernelArgs *)arguments[0]);
     bool has_pattern = name == "fill" || name == "check";
-    int count = has_pattern ? 11 : name == "gather" ? 8 : 6;
+    int count = has_pattern ? 11 : name == "gather" ? 8 : name == "load_serially" ? 7 : 6;
     u64 a[11] = {};
     for (int i = 0; i < count; i++) a[i] = *arguments[i];
     if (has_pattern) {
@@ -340,9 +340,9 @@ int cuLaunchKernel(const char *kernel, unsigned blocks, unsigned layers, unsigne
     }
     if (name == "gather" || name == "load_serially") {
         u8 *to = reach(a[0], 1), *from = reach(a[1], 1);
-        u32 *list = (u32 *)reach(a[2], 8 * a[3]);
+        u8 *list = reach(a[2], 2 * a[3] * a[4]);
         if (!to || !from || !list) return ILLEGAL;
-        if (name != "gather") return submit(stream, [=] { load_serially(to, from, list, a[3], a[4], a[5]); });
+        if (name != "gather") return submit(stream, [=] { load_serially(to, from, list, a[3], a[4], a[5], a[6]); });
         ListHead head = *(ListHead *)arguments[8];
         return submit(stream, [=] {
             for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) gather(to, from, list, a[3], a[4], a[5], a[6], a[7], head);

@@ -40,6 +40,8 @@ pub struct BlockTable {
     /// The slot of each block. Each table is stored twice in a row, so that a list which starts in
     /// the middle is still one slice.
     slots: SrcDst<Vec<u32>>,
+    /// The same in 16 bits, if they fit.
+    short_slots: Option<SrcDst<Vec<u16>>>,
 }
 
 /// Some of the blocks of one request.
@@ -51,6 +53,13 @@ pub struct BlockList<'t> {
     pub pitch: usize,
     /// The slot of each block, counted from the start of the row.
     pub slots: SrcDst<&'t [u32]>,
+    /// The same in 16 bits, if they fit. Such a list is copied in half the time.
+    pub short_slots: Option<SrcDst<&'t [u16]>>,
+}
+
+#[inline]
+fn part<T>(slots: &SrcDst<Vec<T>>, range: Range<usize>) -> SrcDst<&[T]> {
+    SrcDst { source: &slots.source[range.clone()], destination: &slots.destination[range] }
 }
 
 impl BlockTable {
@@ -63,25 +72,35 @@ impl BlockTable {
             }
             slots.repeat(2)
         };
+        let slots = SrcDst { source: slots(SEEDS.source), destination: slots(SEEDS.destination) };
+        let short =
+            |slots: &[u32]| slots.iter().map(|&slot| slot.try_into().ok()).collect::<Option<_>>();
+        let short_slots = short(&slots.source).zip(short(&slots.destination));
         Self {
             count: case.blocks as usize,
             size: case.size as usize,
             pitch: pitch(case),
             is_scattered,
-            slots: SrcDst { source: slots(SEEDS.source), destination: slots(SEEDS.destination) },
+            slots,
+            short_slots: short_slots.map(|(source, destination)| SrcDst { source, destination }),
         }
     }
 
     /// Returns a range of the list of a link's n-th request, for the row at offset `at`. Each
     /// scattered request starts at another block of the table, so its list differs from the last.
-    #[inline]
+    #[inline(always)]
     pub fn list(&self, at: usize, request: u64, range: Range<usize>) -> BlockList<'_> {
         let first =
             if self.is_scattered { mix(ORDER_SEED, request) % self.count as u64 } else { 0 };
         let range = first as usize + range.start..first as usize + range.end;
-        let SrcDst { source, destination } = &self.slots;
-        let slots = SrcDst { source: &source[range.clone()], destination: &destination[range] };
-        BlockList { at, size: self.size, pitch: self.pitch, slots }
+        let short_slots = self.short_slots.as_ref().map(|slots| part(slots, range.clone()));
+        BlockList {
+            at,
+            size: self.size,
+            pitch: self.pitch,
+            slots: part(&self.slots, range),
+            short_slots,
+        }
     }
 
     /// For each slot of the destination, the slot of the source that its block comes from.

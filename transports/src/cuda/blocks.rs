@@ -6,7 +6,7 @@ use bench_core::model::case::{BlockLayout, Case};
 use bench_core::model::memory::SrcDst;
 use cudarc::driver::sys::CUstream;
 
-use super::copy_plan::{CopyPlan, has_pageable};
+use super::copy_plan::{CopyPlan, has_pageable, is_device_timed};
 use super::engine::batch::BatchCopy;
 use super::engine::task::Task;
 use super::options::{ENGINE, EngineKind};
@@ -71,6 +71,22 @@ pub enum List {
     },
 }
 
+/// Writes the slots of the source and then those of the destination. Returns the bytes of one slot.
+///
+/// # Safety
+/// There is room for both at `address`, and nothing else uses that memory meanwhile.
+#[inline]
+unsafe fn write_list<T: Copy>(address: usize, slots: SrcDst<&[T]>) -> usize {
+    for (half, slots) in slots.both().into_iter().enumerate() {
+        // SAFETY: the caller guarantees the room.
+        unsafe {
+            let place = (address as *mut T).add(half * slots.len());
+            place.copy_from_nonoverlapping(slots.as_ptr(), slots.len());
+        }
+    }
+    size_of::<T>()
+}
+
 pub struct BlockCopier {
     method: Method,
     gpu: &'static Gpu,
@@ -103,6 +119,12 @@ impl BlockCopier {
         })
     }
 
+    /// Whether launches should alternate between two streams, so that each starts while the last
+    /// tiles of the one before it end.
+    pub fn overlaps(&self, case: &Case) -> bool {
+        self.method == Method::Gather && case.window > 1 && !is_device_timed(case)
+    }
+
     pub fn describe(&self) -> String {
         String::from(match self.method {
             Method::Gather => "gather kernel",
@@ -130,13 +152,13 @@ impl BlockCopier {
         match list {
             List::Slots { memory, gather } => {
                 assert!(blocks.len() <= self.blocks_per_part);
-                for (half, slots) in blocks.slots.both().into_iter().enumerate() {
-                    // SAFETY: the memory has room for both halves, and no kernel is reading it.
-                    unsafe {
-                        let place = (memory.address as *mut u32).add(half * slots.len());
-                        place.copy_from_nonoverlapping(slots.as_ptr(), slots.len());
+                // SAFETY: the memory has room for the list in 32 bits, and no kernel is reading it.
+                gather.slot_bytes = unsafe {
+                    match blocks.short_slots {
+                        Some(slots) => write_list(memory.address, slots),
+                        None => write_list(memory.address, blocks.slots),
                     }
-                }
+                };
                 gather.set_list(blocks.slots);
                 gather.pitch = blocks.pitch;
                 gather.rows =

@@ -59,6 +59,8 @@ pub struct CudaLink {
     block_copier: Option<BlockCopier>,
     /// Runs the jobs that need no engine: blocks, atomics, and copies to and from bounce buffers.
     stream: Option<Stream<Tag>>,
+    /// The stream that takes turns with `stream`, if copies of blocks overlap.
+    second_stream: Option<Stream<Tag>>,
     /// Present if the stream's jobs are kernels rather than the driver's copies.
     kernels: Option<&'static Kernels>,
     mailbox: Mailbox,
@@ -142,6 +144,9 @@ impl CudaLink {
             .filter(|_| engine.is_none())
             .map(|gpu| Stream::new(gpu, case, depth))
             .transpose()?;
+        let overlaps = block_copier.as_ref().is_some_and(|copier| copier.overlaps(case));
+        let second_stream =
+            gpu.filter(|_| overlaps).map(|gpu| Stream::new(gpu, case, depth)).transpose()?;
         let mine = (engine.as_ref().map(Engine::describe))
             .or(block_copier.as_ref().map(BlockCopier::describe));
         let (is_direct_there, its) = peer.exchange(&(direct, mine.clone()))?;
@@ -166,6 +171,7 @@ impl CudaLink {
             engine,
             block_copier,
             stream,
+            second_stream,
             kernels,
             mailbox,
             op: case.op,
@@ -217,7 +223,14 @@ impl CudaLink {
                 return self.submit(tag, more, |stream, kernels| match kernels {
                     Some(kernels) => {
                         let row = StridedRange { start: 0, len: size, stride: 0, count: 1 };
-                        kernels.copy(stream, SrcDst { source: from, destination: to }, row, 0, 1)
+                        kernels.copy(
+                            stream,
+                            SrcDst { source: from, destination: to },
+                            row,
+                            0,
+                            1,
+                            size,
+                        )
                     }
                     None => call!(cuMemcpyAsync(to as u64, from as u64, size, stream)),
                 });
@@ -278,6 +291,9 @@ impl Link for CudaLink {
                 engine.post(tag, more).map(|()| PostStatus::Pending)
             }
             PreparedRequest::Blocks(ref list, request_id) => {
+                if self.second_stream.is_some() {
+                    std::mem::swap(&mut self.stream, &mut self.second_stream);
+                }
                 let copier = self.block_copier.as_ref().expect("a list is made by the copier");
                 let stream = self.stream.as_mut().expect("a side that copies blocks has a stream");
                 stream.add((request_id, None));
@@ -329,13 +345,16 @@ impl Link for CudaLink {
 
     #[inline(always)]
     fn poll(&mut self, mut completed: impl FnMut(RequestId)) -> Result<()> {
-        let finished = |(request_id, notification): Tag| {
+        let mut finished = |(request_id, notification): Tag| {
             notification.into_iter().for_each(|notification| self.mailbox.notify(notification));
             completed(request_id);
         };
         match (&mut self.engine, &mut self.stream) {
             (Some(engine), _) => engine.poll(finished),
-            (_, Some(stream)) => stream.poll(finished),
+            (_, Some(stream)) => {
+                stream.poll(&mut finished)?;
+                self.second_stream.as_mut().map_or(Ok(()), |stream| stream.poll(finished))
+            }
             _ => Ok(()),
         }
     }

@@ -72,67 +72,73 @@ extern "C" __global__ void copy(u8 *__restrict__ to, const u8 *__restrict__ from
 }
 
 // A list of `count` blocks is in host memory: the slots of the source, and then those of the
-// destination. Its first entries are also an argument of the kernel, so that the first tiles need not
-// wait for a read across PCIe.
+// destination, with `slot_bytes` for each. Its first entries are also an argument of `gather`, so that
+// the first tiles need not wait for a read across PCIe.
 #define HEAD_BLOCKS 256
 struct ListHead { u32 from[HEAD_BLOCKS], to[HEAD_BLOCKS]; };
 
+static __device__ u32 slot_at(const void *list, u64 slot_bytes, u32 entry) {
+    return slot_bytes == 2 ? ((const unsigned short *)list)[entry] : ((const u32 *)list)[entry];
+}
+
 // Copies `len` bytes of each block. A thread has several loads in flight before its first store.
-template <typename Word>
+template <typename Word, u32 LOADS>
 static __device__ void copy_tile(u8 *to, const u8 *from, const u32 *to_slots, const u32 *from_slots,
                                  u32 blocks, u32 len, u64 pitch) {
-    const u32 LOADS = 8, words = len / sizeof(Word), total = blocks * words;
+    const u32 words = len / sizeof(Word), total = blocks * words;
     for (u32 first = threadIdx.x; first < total; first += LOADS * blockDim.x) {
-        Word values[LOADS], *places[LOADS];
+        Word values[LOADS];
 #pragma unroll
         for (u32 n = 0; n < LOADS; n++) {
-            u32 i = first + n * blockDim.x, block = i / words, word = i % words;
-            if (i >= total) break;
-            values[n] = __ldcs((const Word *)(from + from_slots[block] * pitch) + word);
-            places[n] = (Word *)(to + to_slots[block] * pitch) + word;
+            u32 i = first + n * blockDim.x;
+            if (i < total) values[n] = __ldcs((const Word *)(from + from_slots[i / words] * pitch) + i % words);
         }
 #pragma unroll
-        for (u32 n = 0; n < LOADS; n++)
-            if (first + n * blockDim.x < total) __stcs(places[n], values[n]);
+        for (u32 n = 0; n < LOADS; n++) {
+            u32 i = first + n * blockDim.x;
+            if (i < total) __stcs((Word *)(to + to_slots[i / words] * pitch) + i % words, values[n]);
+        }
     }
 }
 
 // Copies scattered blocks, with a thread block for each tile. A tile is `per_tile` whole blocks, or
-// `tile_bytes` of a longer block.
-extern "C" __global__ void __launch_bounds__(256, 4)
-gather(u8 *to, const u8 *from, const u32 *list, u64 count, u64 size, u64 pitch, u64 per_tile,
-       u64 tile_bytes, const ListHead head) {
-    const u32 MAX_TILE_BLOCKS = 256;
+// TILE_BYTES of a longer block.
+extern "C" __global__ void __launch_bounds__(512, 3)
+gather(u8 *to, const u8 *from, const void *list, u64 count, u64 slot_bytes, u64 pitch, u64 size,
+       u64 per_tile, const ListHead head) {
+    const u64 TILE_BYTES = 32 << 10, MAX_TILE_BLOCKS = 256;
     __shared__ u32 from_slots[MAX_TILE_BLOCKS], to_slots[MAX_TILE_BLOCKS];
-    u32 pieces = (size + tile_bytes - 1) / tile_bytes, first = blockIdx.x / pieces * per_tile;
+    u32 pieces = (size + TILE_BYTES - 1) / TILE_BYTES, first = blockIdx.x / pieces * per_tile;
     u32 blocks = count - first < per_tile ? count - first : per_tile;
     for (u32 i = threadIdx.x; i < blocks; i += blockDim.x) {
         u32 entry = first + i, from_slot, to_slot;
         if (entry < HEAD_BLOCKS) from_slot = head.from[entry], to_slot = head.to[entry];
-        else from_slot = list[entry], to_slot = list[count + entry];
+        else from_slot = slot_at(list, slot_bytes, entry), to_slot = slot_at(list, slot_bytes, count + entry);
         from_slots[i] = from_slot, to_slots[i] = to_slot;
     }
     __syncthreads();
-    u64 skip = blockIdx.x % pieces * tile_bytes;
-    u32 len = size - skip < tile_bytes ? size - skip : tile_bytes;
+    u64 skip = blockIdx.x % pieces * TILE_BYTES;
+    u32 len = size - skip < TILE_BYTES ? size - skip : TILE_BYTES;
     u32 alignment = (u64)to | (u64)from | size | pitch;
     to += skip, from += skip;
-    if (alignment % 16 == 0) copy_tile<uint4>(to, from, to_slots, from_slots, blocks, len, pitch);
-    else if (alignment % 4 == 0) copy_tile<u32>(to, from, to_slots, from_slots, blocks, len, pitch);
-    else copy_tile<u8>(to, from, to_slots, from_slots, blocks, len, pitch);
+    if (alignment % 16 == 0) copy_tile<uint4, 4>(to, from, to_slots, from_slots, blocks, len, pitch);
+    else if (alignment % 4 == 0) copy_tile<u32, 2>(to, from, to_slots, from_slots, blocks, len, pitch);
+    else copy_tile<u8, 2>(to, from, to_slots, from_slots, blocks, len, pitch);
 }
 
 // One thread copies blocks of one word. `zero` is 0, which the compiler cannot know, so each address
 // depends on the word before it and only one load is in flight.
-extern "C" __global__ void load_serially(u8 *to, const u8 *from, const u32 *list, u64 count, u64 pitch,
-                                         u64 zero) {
+extern "C" __global__ void load_serially(u8 *to, const u8 *from, const void *list, u64 count,
+                                         u64 slot_bytes, u64 pitch, u64 zero) {
     const u32 TILE_BLOCKS = 4096;
     __shared__ u32 from_slots[TILE_BLOCKS], to_slots[TILE_BLOCKS];
     for (u64 first = 0; first < count; first += TILE_BLOCKS) {
         u32 blocks = count - first < TILE_BLOCKS ? count - first : TILE_BLOCKS;
         __syncthreads();
-        for (u32 i = threadIdx.x; i < blocks; i += blockDim.x)
-            from_slots[i] = list[first + i], to_slots[i] = list[count + first + i];
+        for (u32 i = threadIdx.x; i < blocks; i += blockDim.x) {
+            from_slots[i] = slot_at(list, slot_bytes, first + i);
+            to_slots[i] = slot_at(list, slot_bytes, count + first + i);
+        }
         __syncthreads();
         if (threadIdx.x > 0) continue;
         u64 word = __ldcv((const u64 *)(from + from_slots[0] * pitch));

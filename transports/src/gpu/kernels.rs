@@ -19,8 +19,9 @@ const MAX_BLOCKS: usize = 1 << 20;
 const BYTES_PER_THREAD: usize = 16;
 
 /// A thread block of `gather` copies a tile of about this many bytes, from at most `MAX_TILE_BLOCKS`
-/// of a request's blocks. kernels.cu has the same limit.
+/// of a request's blocks. kernels.cu has the same limits.
 const TILE_BYTES: usize = 32 << 10;
+const THREADS_PER_TILE: usize = 512;
 const MAX_TILE_BLOCKS: usize = 256;
 
 /// This many of a list's first blocks are also an argument of `gather`, as `ListHead` in kernels.cu.
@@ -33,6 +34,7 @@ pub struct Gather {
     /// The address of `count` slots of the source, which are followed by those of the destination.
     pub slots: usize,
     pub count: usize,
+    pub slot_bytes: usize,
     pub size: usize,
     pub pitch: usize,
     head: Box<[[u32; HEAD_BLOCKS]; 2]>,
@@ -41,7 +43,7 @@ pub struct Gather {
 impl Gather {
     pub fn new(slots: usize, size: usize) -> Self {
         let head = Box::new([[0; HEAD_BLOCKS]; 2]);
-        Self { rows: SrcDst::default(), slots, count: 0, size, pitch: 0, head }
+        Self { rows: SrcDst::default(), slots, count: 0, slot_bytes: 0, size, pitch: 0, head }
     }
 
     /// Takes the list's length and its first entries. The caller writes all of it to `slots`.
@@ -214,7 +216,7 @@ impl Kernels {
     }
 
     /// Copies `count` rows, starting at row `first` and wrapping around to row 0. `count` may exceed
-    /// neither the number of rows nor 65,535.
+    /// neither the number of rows nor 65,535. The grid covers at most `most_bytes` of a row at a time.
     ///
     /// # Safety
     /// This GPU can reach the rows of both buffers, and they live until the stream has finished.
@@ -226,12 +228,13 @@ impl Kernels {
         rows: StridedRange,
         first: usize,
         count: usize,
+        most_bytes: usize,
     ) -> Result<()> {
         let [to, from] = [bases.destination, bases.source].map(|base| base + rows.start);
         let arguments =
             [to, from, rows.len, rows.stride, first, rows.count].map(|number| number as u64);
         // SAFETY: the caller guarantees that the memory is valid.
-        unsafe { launch(self.copy, (rows.len, count), stream, arguments) }
+        unsafe { launch(self.copy, (rows.len.min(most_bytes), count), stream, arguments) }
     }
 
     /// Copies scattered blocks, with a thread block for each tile.
@@ -240,17 +243,17 @@ impl Kernels {
     /// This GPU can reach both rows and the slots, and they live until the stream has finished.
     #[inline]
     pub unsafe fn gather(&self, stream: CUstream, blocks: &Gather) -> Result<()> {
-        let Gather { rows, slots, count, size, pitch, ref head } = *blocks;
+        let Gather { rows, slots, count, slot_bytes, size, pitch, ref head } = *blocks;
         let per_tile = ((TILE_BYTES + size / 2) / size).clamp(1, MAX_TILE_BLOCKS);
         let tiles = count.div_ceil(per_tile) * size.div_ceil(TILE_BYTES);
         let words =
-            [rows.destination, rows.source, slots, count, size, pitch, per_tile, TILE_BYTES];
+            [rows.destination, rows.source, slots, count, slot_bytes, pitch, size, per_tile];
         let mut pointers = [head.as_ptr().cast_mut().cast::<c_void>(); 9];
         for (pointer, word) in pointers.iter_mut().zip(&words) {
             *pointer = std::ptr::from_ref(word).cast_mut().cast();
         }
         // SAFETY: the caller guarantees that the memory is valid.
-        unsafe { launch_with(self.gather, [tiles, 1, THREADS_PER_BLOCK], stream, &mut pointers) }
+        unsafe { launch_with(self.gather, [tiles, 1, THREADS_PER_TILE], stream, &mut pointers) }
     }
 
     /// Copies blocks of one aligned word with a single thread, which loads each after the one before
@@ -259,8 +262,8 @@ impl Kernels {
     /// # Safety
     /// As for `gather`.
     pub unsafe fn load_serially(&self, stream: CUstream, blocks: &Gather) -> Result<()> {
-        let Gather { rows, slots, count, pitch, .. } = *blocks;
-        let arguments = [rows.destination, rows.source, slots, count, pitch, 0];
+        let Gather { rows, slots, count, slot_bytes, pitch, .. } = *blocks;
+        let arguments = [rows.destination, rows.source, slots, count, slot_bytes, pitch, 0];
         let one_block = (THREADS_PER_BLOCK * BYTES_PER_THREAD, 1);
         // SAFETY: the caller guarantees that the memory is valid.
         unsafe {

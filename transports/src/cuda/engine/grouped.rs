@@ -11,6 +11,10 @@ use super::task::{Task, copy_row, half_window};
 use crate::cuda::stream::Stream;
 use crate::gpu::Kernels;
 
+/// A kernel that fills the GPU would keep that of the opposite direction waiting. This many bytes in
+/// flight leave room for it, and are still several times what PCIe needs.
+const SHARED_GRID_BYTES: usize = 512 << 10;
+
 pub enum Call {
     Copy,
     Kernel(&'static Kernels),
@@ -25,6 +29,8 @@ pub struct Grouped {
     bases: SrcDst<usize>,
     rows: StridedRange,
     half_window: usize,
+    /// The most bytes that the grid of a kernel covers at a time.
+    grid_bytes: usize,
     /// The current batch's order, and the most messages that one of its calls carries.
     order: RowOrder,
     most: usize,
@@ -37,12 +43,14 @@ pub struct Grouped {
 
 impl Grouped {
     pub fn new(task: Task, call: Call) -> Result<Self> {
+        let is_shared = task.case.is_opposite && !task.case.may_stream_within_a_gpu();
         let mut engine = Self {
             stream: Stream::new(task.gpu, task.case, task.depth)?,
             bases: if matches!(call, Call::Kernel(_)) { task.views } else { task.bases },
             call,
             rows: task.layout.rows,
             half_window: half_window(task),
+            grid_bytes: if is_shared { SHARED_GRID_BYTES } else { usize::MAX },
             order: task.layout.rotation,
             most: 0,
             period: 0,
@@ -113,7 +121,14 @@ impl Grouped {
             match &mut self.call {
                 Call::Kernel(kernels) => {
                     let rows = rows.slice(0, order.rows);
-                    kernels.copy(stream, bases, rows, first.min(order.rows - 1), count)?
+                    kernels.copy(
+                        stream,
+                        bases,
+                        rows,
+                        first.min(order.rows - 1),
+                        count,
+                        self.grid_bytes / count,
+                    )?
                 }
                 Call::Batch(batch) => batch.copy(stream, order.purpose, first, count)?,
                 Call::Graph(graphs) if graphs[order.purpose as usize].is_whole(first, count) => {

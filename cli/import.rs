@@ -20,7 +20,7 @@ const MAX_BYTES: u64 = 64 << 20;
 /// Parsed JSON needs at most this many times as much memory as its text.
 const GROWTH: u64 = 40;
 
-/// Convert the output of ucx_perftest, perftest, nvbandwidth, OSU, fabtests or Mercury to a run
+/// Convert the output of ucx_perftest, perftest, nvbandwidth, nixlbench, OSU and others to a run
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

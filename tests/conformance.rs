@@ -11,9 +11,9 @@ use crate::support::{Need, Test, putget, stand_in_cuda};
 /// Every back end must support these operations, in every mode.
 const REQUIRED: [Op; 4] = [Op::Put, Op::Get, Op::Send, Op::Rendezvous];
 
-/// The required operations that a back end may lack. Mercury has no send, because its messages are
-/// RPCs.
-const EXEMPTIONS: &[(&str, Op)] = &[("mercury", Op::Send)];
+/// The required operations that a back end may lack. Mercury's messages are RPCs, and UCT's are
+/// active messages.
+const EXEMPTIONS: &[(&str, Op)] = &[("mercury", Op::Send), ("uct", Op::Send)];
 
 const GPU_PAIRS: &str = "--memory host:cuda,cuda:host,pinned:cuda,cuda:pinned,cuda:cuda";
 const KERNEL_PAIRS: &str = "--memory pinned:cuda,cuda:pinned,cuda:cuda --option engine=sm";
@@ -64,6 +64,9 @@ const VARIANTS: &[Variant] = &[
         Need::Nixl.option()
             + " --op rendezvous --size 41 --option rendezvous=pull --option processes=1"
     }),
+    ("uct new_sysv", &[Need::UcxNew], || Need::UcxNew.option() + " --option tl=sysv"),
+    ("uct new_cma", &[Need::UcxNew], || Need::UcxNew.option() + " --option tl=cma"),
+    ("uct old_tcp", &[Need::UcxOld], || Need::UcxOld.option() + " --option tl=tcp"),
     ("verbs guest", &[Need::Guest], String::new),
     ("ucx guest", &[Need::Guest, Need::UcxOld], ucx_on_soft_roce),
     ("fabric guest", &[Need::Guest, Need::FabricOld], || {
@@ -177,6 +180,7 @@ fn conforms(transport: &str, flags: &str, in_guest: bool) {
     let plan = output.record().header.plan;
     let rows = output.rows();
     assert_eq!(rows.len(), plan.len());
+    assert!(rows.iter().any(|row| &row["outcome"] == "measured"));
     for (case, row) in plan.iter().zip(&rows) {
         if let Some(refusal) = backend.validate(case).map(|refusal| refusal.message) {
             let is_exempt = EXEMPTIONS.contains(&(transport, case.op));
@@ -188,6 +192,10 @@ fn conforms(transport: &str, flags: &str, in_guest: bool) {
                 case.id()
             );
             row.assert("skipped", &refusal);
+            continue;
+        }
+        // UCT emulates nothing, so a transport skips what it lacks. tests/perftest checks which.
+        if transport == "uct" && row["reason"].contains("`ucx_info -d` lists") {
             continue;
         }
         row.assert("measured", "");

@@ -2,7 +2,7 @@
 //! `--out`.
 
 use std::collections::HashMap;
-use std::net::ToSocketAddrs;
+use std::net::{ToSocketAddrs, UdpSocket};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -24,7 +24,7 @@ use scenarios::perftest::Common;
 use transports::REGISTRY;
 
 use super::verdict::Verdict;
-use super::{TrialReport, service};
+use super::{TrialReport, service, token};
 use crate::{BadInput, folder, measure};
 
 /// How long to keep trying to connect. A script often starts both ends at the same time.
@@ -51,8 +51,14 @@ fn call(tool: &str, host: &str, common: &Common) -> anyhow::Result<Supervisor> {
     if addresses.is_empty() {
         return Err(BadInput(format!("the server {host:?} has no IPv6 address")).into());
     }
+    if let Some(source) = common.address {
+        // Otherwise each attempt would fail, and the client would report that nothing answers.
+        UdpSocket::bind((source, 0))
+            .map_err(|error| BadInput(format!("cannot connect from {source}: {error}")))?;
+    }
     addresses.sort_by_key(|address| address.is_ipv6());
-    let call = Dialer::new(addresses, &service(tool), None, CONNECT_TIMEOUT)?;
+    let call = Dialer::new(addresses, &service(tool), token()?, CONNECT_TIMEOUT)?
+        .with_source(common.address);
     Supervisor::call(call, measure::interruption()?).map_err(|error| match error {
         DialError::NotPutget(_) => {
             anyhow!("{error}; both ends must be putget, so run `{}` there", service(tool))
@@ -146,7 +152,7 @@ impl Client {
 
         self.verdict.count(name, &trial);
         if let Some(measurement) = &trial.measurement {
-            // The original tools show their libraries' output among the rows, so show it here too.
+            // The original tools show their libraries' output, so show it here too.
             let printed = trial.log.initiator.iter().chain(&trial.log.target);
             let warnings = measurement.warnings.iter().map(|warning| &warning.message);
             printed.chain(warnings).for_each(|text| self.verdict.warn(text));

@@ -4,19 +4,23 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use bench_core::measure::backend::Descriptor;
+use bench_core::measure::cores;
 use bench_core::measure::observer::Observation;
 use bench_core::model::case::{Case, Mode, TrialLength};
 use bench_core::model::facts::Facts;
-use bench_core::model::record::TrialRecord;
+use bench_core::model::record::{Measurement, TrialRecord};
+use bench_core::os::clock::Clock;
 use bench_core::{Side, Sides};
 use reports::perftest::ib::{self as format, Json, Setup, Style};
 use scenarios::perftest::Request;
-use scenarios::perftest::ib::Command;
+use scenarios::perftest::ib::{self, Command};
 
 use super::client::{self, Client};
+use super::counters::Counters;
 use super::server::Server;
 use super::theirs;
 use super::verdict::Verdict;
+use crate::BadInput;
 use crate::output::print;
 
 const TRANSPORT: &str = "verbs";
@@ -26,7 +30,10 @@ pub fn parse(tool: &str, words: &[String]) -> anyhow::Result<Request<Command>> {
 }
 
 pub fn main(tool: &str, command: &Command, words: &[String]) -> anyhow::Result<ExitCode> {
-    let mut verdict = Verdict::default();
+    let mut verdict = Verdict::new(ib::phrases(), false);
+    if let Some(node) = command.numa_node {
+        cores::confine_to_node(node).map_err(|error| BadInput(format!("--numa_node: {error}")))?;
+    }
     command.warnings.iter().for_each(|warning| verdict.warn(warning));
     match command.common.host {
         Some(_) => lead(tool, command, words, verdict),
@@ -40,14 +47,19 @@ fn serve(
     words: &[String],
     mut verdict: Verdict,
 ) -> anyhow::Result<ExitCode> {
-    let server = Server::listen(tool, &command.common, TRANSPORT, command.options.clone())?;
-    if command.only.is_none() {
+    let server = Server::listen(tool, &command.common, &[(TRANSPORT, command.options.clone())])?;
+    let counters = Counters::read(&command.counters)?;
+    if command.only.is_none() && !command.is_reversed {
         print(format::WAITING)?;
     }
     let mut session = server.accept(tool, words)?;
     let client = theirs(parse(tool, &session.words)?)?;
     command.common.overruled_by(&client.common).inspect(|warning| verdict.warn(warning));
-    let mut page = Page::new(command, Side::Target);
+    let mut page = Page::new(
+        command,
+        if client.is_reversed { Side::Initiator } else { Side::Target },
+        counters,
+    );
     while let Some((case, links, trial)) = session.next(&mut verdict)? {
         page.add(&case, &links, &trial, &mut verdict)?;
     }
@@ -60,13 +72,25 @@ fn lead(
     words: &[String],
     verdict: Verdict,
 ) -> anyhow::Result<ExitCode> {
+    let counters = Counters::read(&command.counters)?;
     let mut client = Client::start(tool, words, &command.common, verdict)?;
+    if command.is_reversed {
+        client.supervisor.reverse();
+        // In perftest, the end that is the target prints this, even if it is the client.
+        if command.only.is_none() {
+            print(format::WAITING)?;
+        }
+    }
     let mut cases = command.cases(&theirs(parse(tool, &client.server)?)?);
     fit_datagrams(&mut client, &mut cases)?;
     client::check(cases.iter())?;
     client.plan(tool, cases.iter())?;
 
-    let mut page = Page::new(command, Side::Initiator);
+    let mut page = Page::new(
+        command,
+        if command.is_reversed { Side::Target } else { Side::Initiator },
+        counters,
+    );
     for case in cases.iter().cycle().take(if command.endless { usize::MAX } else { cases.len() }) {
         let report = client.trial(&case.id(), case, |observation| match observation {
             Observation::Connected(links) => page.open(case, links),
@@ -91,7 +115,7 @@ fn lead(
 /// Limits UD message sizes to the MTU, as perftest does. The MTU is known only after connecting, so
 /// this runs a one-byte trial first.
 fn fit_datagrams(client: &mut Client, cases: &mut Vec<Case>) -> anyhow::Result<()> {
-    if cases[0].option("qp-type").is_none() {
+    if cases[0].option("qp-type") != Some("ud") {
         return Ok(());
     }
     let mut least = Case { size: 1, ..cases[0].clone() };
@@ -121,15 +145,41 @@ struct Page<'c> {
     side: Side,
     style: Style,
     json: Json,
+    counters: Counters<'c>,
     is_open: bool,
     has_table: bool,
 }
 
 impl<'c> Page<'c> {
-    fn new(command: &'c Command, side: Side) -> Self {
+    fn new(command: &'c Command, side: Side, counters: Counters<'c>) -> Self {
         let Command { gigabits, hides_peak, only, .. } = *command;
-        let style = Style { gigabits, hides_peak, only };
-        Self { command, side, style, json: Json::default(), is_open: false, has_table: false }
+        let cpu_use_of = command.reports_cpu_use.then_some(side);
+        let cycles_per_us = command.in_cycles.then(|| Clock::get().ticks(1e3));
+        let style = Style { gigabits, hides_peak, cpu_use_of, cycles_per_us, only };
+        Self {
+            command,
+            side,
+            style,
+            json: Json::default(),
+            counters,
+            is_open: false,
+            has_table: false,
+        }
+    }
+
+    /// Prints every latency, if the command asks for that, and then the heading again.
+    fn list_latencies(&self, case: &Case, measurement: &Measurement) -> anyhow::Result<()> {
+        let Command { prints_sorted, prints_unsorted, .. } = *self.command;
+        if prints_unsorted {
+            print(self.style.listing(measurement.samples_ns.iter().copied()))?;
+        }
+        if let Some(histogram) = measurement.histogram.as_ref().filter(|_| prints_sorted) {
+            print(self.style.listing(histogram.decode()?.sorted()))?;
+        }
+        if (prints_sorted || prints_unsorted) && self.has_table {
+            print(format_args!("{}\n{}", format::RULE, self.style.heading(case)))?;
+        }
+        Ok(())
     }
 
     /// As in perftest, a server prints no latency rows for operations that it takes no part in.
@@ -157,7 +207,12 @@ impl<'c> Page<'c> {
         self.open(case, links)?;
         let row = self.style.row(case, measurement)?;
         if self.has_rows(case) {
+            self.list_latencies(case, measurement)?;
             print(row.text())?;
+            self.counters.growth(&links[self.side]).map(print).transpose()?;
+            if self.command.reports_both && self.has_table {
+                self.style.directions(case, measurement, self.side)?.map(print).transpose()?;
+            }
         }
         let Command { least_bandwidth, least_rate, ref json, .. } = *self.command;
         row.shortfall(least_bandwidth, least_rate).inspect(|why| verdict.fail(why));

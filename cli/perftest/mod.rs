@@ -2,6 +2,7 @@
 //! They also run through symlinks with those names.
 
 mod client;
+mod counters;
 mod ib;
 mod server;
 mod ucx;
@@ -12,6 +13,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use bench_core::Sides;
+use bench_core::control::net::auth_token::AuthToken;
 use bench_core::model::case::Case;
 use bench_core::model::facts::Facts;
 use bench_core::model::record::TrialRecord;
@@ -29,8 +31,13 @@ pub fn main() -> Option<anyhow::Result<ExitCode>> {
     let arguments: Vec<OsString> = std::env::args_os().collect();
     let (tool, words) = (0..2).find_map(|index| {
         let name = Path::new(arguments.get(index)?).file_name()?.to_str()?;
-        let is_tool = name == perftest::ucx::NAME || perftest::ib::is_tool(name);
-        is_tool.then(|| (name, &arguments[index + 1..]))
+        // Sites install several builds under names such as ib_write_bw_nongdr.
+        let is_named = |tool: &&str| match name.strip_prefix(tool) {
+            Some(rest) => rest.is_empty() || index == 0 && rest.starts_with(['_', '-', '.']),
+            None => false,
+        };
+        let tool = perftest::ib::tools().chain([perftest::ucx::NAME]).find(is_named)?;
+        Some((tool, &arguments[index + 1..]))
     })?;
     Some(start(tool, words))
 }
@@ -63,6 +70,10 @@ fn theirs<T>(request: Request<T>) -> anyhow::Result<T> {
         Request::Run(command) => Ok(command),
         Request::Print(_) => anyhow::bail!("the other end's command line does not describe a test"),
     }
+}
+
+fn token() -> anyhow::Result<Option<AuthToken>> {
+    Ok(AuthToken::from_variable("PUTGET_TOKEN").map_err(BadInput)?)
 }
 
 fn service(tool: &str) -> String {

@@ -1,6 +1,7 @@
-//! The server of a drop-in command. Like the original tools, it listens on every interface and serves
-//! one client.
+//! The server of a drop-in command. Like the original tools, it serves one client, and by default it
+//! listens on every interface.
 
+use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use bench_core::model::side::Settings;
 use scenarios::perftest::Common;
 
 use super::verdict::Verdict;
-use super::{TrialReport, service};
+use super::{TrialReport, service, token};
 use crate::BadInput;
 
 pub struct Server {
@@ -25,30 +26,37 @@ pub struct Server {
 }
 
 impl Server {
-    /// Starts listening. `options` are the back-end options that apply only to the server.
+    /// Starts listening. The server runs only these back ends, each with its own options. It needs the
+    /// library of the first.
     pub fn listen(
         tool: &str,
         common: &Common,
-        transport: &str,
-        options: Settings,
+        backends: &[(&str, Settings)],
     ) -> anyhow::Result<Self> {
         if common.out.is_some() {
             return Err(BadInput("--out is for the client, which has the results".into()).into());
         }
         // Report a missing library or device now, instead of after a client has connected.
+        let (transport, options) = &backends[0];
         let library = Supervisor::start(Arc::default())?.probe(transport, options.clone())?;
         let any: IpAddr =
             if common.ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
-        let listener = TcpListener::bind((any, common.port)).map_err(|error| {
-            BadInput(format!("cannot listen on port {}: {error}; choose another -p", common.port))
+        let address = SocketAddr::new(common.address.unwrap_or(any), common.port);
+        let listener = TcpListener::bind(address).map_err(|error| {
+            let flag =
+                if error.kind() == ErrorKind::AddrNotAvailable { "--bind_source_ip" } else { "-p" };
+            BadInput(format!("cannot listen on {address}: {error}; choose another {flag}"))
         })?;
         let policy = ServerPolicy {
-            only: Some(transport.into()),
-            options: [(transport.into(), options)].into(),
+            only: Some(backends.iter().map(|(name, _)| (*name).into()).collect()),
+            options: backends
+                .iter()
+                .map(|(name, options)| ((*name).into(), options.clone()))
+                .collect(),
             cpus: common.cpus.clone(),
             ..ServerPolicy::default()
         };
-        Ok(Self { listener: Listener::new(listener, &service(tool), None)?, policy, library })
+        Ok(Self { listener: Listener::new(listener, &service(tool), token()?)?, policy, library })
     }
 
     /// Waits for the first client that is putget, and exchanges command lines with it.

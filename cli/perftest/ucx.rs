@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use bench_core::measure::observer::Observation;
 use reports::perftest::ucx::{self as format, Rows, Style};
-use scenarios::perftest::ucx::{Command, NAME, Test};
+use scenarios::perftest::ucx::{self, Command, NAME, Test};
 
 use super::client::{self, Client};
 use super::server::Server;
@@ -15,7 +15,7 @@ use crate::output::print;
 const TRANSPORT: &str = "ucx";
 
 pub fn main(command: &Command, words: &[String]) -> anyhow::Result<ExitCode> {
-    let verdict = Verdict::new(command.quiet);
+    let verdict = Verdict::new(ucx::phrases(), command.quiet);
     if command.common.host.is_some() || command.loopback {
         lead(command, words, verdict)
     } else {
@@ -28,11 +28,20 @@ fn print_banner(command: &Command, library: &str) -> anyhow::Result<()> {
     let Some(test) = command.named() else { return Ok(()) };
     let is_old = ["UCX 1.13.", "UCX 1.14.", "UCX 1.15."].iter().any(|old| library.starts_with(old));
     let window = (!is_old).then_some(test.window);
-    print(format::banner(test.description, test.memory, test.size, window, test.am_header))
+    print(format::banner(
+        test.description,
+        test.uct_layout,
+        test.memory,
+        test.size,
+        window,
+        test.am_header,
+    ))
 }
 
 fn serve(command: &Command, words: &[String], mut verdict: Verdict) -> anyhow::Result<ExitCode> {
-    let server = Server::listen(NAME, &command.common, TRANSPORT, Default::default())?;
+    let device = command.device().map(|device| ("device".into(), device.into()));
+    let backends = [(TRANSPORT, Default::default()), ("uct", device.into_iter().collect())];
+    let server = Server::listen(NAME, &command.common, &backends)?;
     let library = server.library.clone();
     print("Waiting for connection...")?;
     let mut session = server.accept(NAME, words)?;

@@ -58,7 +58,7 @@ pub fn own_details(case: &Case, common: &[String]) -> Vec<String> {
 /// Groups the items by key, in the order in which the keys first appear.
 pub fn group<K: Clone + Eq + std::hash::Hash, T>(
     items: impl IntoIterator<Item = T>,
-    key: impl Fn(&T) -> K,
+    mut key: impl FnMut(&T) -> K,
 ) -> Vec<(K, Vec<T>)> {
     let (mut groups, mut places) = (Vec::new(), std::collections::HashMap::new());
     for item in items {

@@ -25,7 +25,7 @@ pub fn columns(rows: &[(&Row, &Stats)], common: &[String]) -> Vec<Column> {
         words("memory", &|row, _| row.case.memory.to_string()),
         Column::numeric("size", rows.iter().map(|(row, _)| format_size(row.case.size))),
         words("with", &|row, _| own_details(row.case, common).join(" ")),
-        figure("mean", &|stats| Some(format_time(stats.mean_ns))),
+        figure("mean", &|stats| stats.known_mean_ns().map(format_time)),
         figure("prepare", &|stats| Some(format_time(stats.request?.prepare_ns))),
         figure("post", &|stats| Some(format_time(stats.request?.post_ns))),
         figure("transfer", &|stats| stats.request?.transfer_ns.map(format_time)),

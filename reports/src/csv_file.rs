@@ -28,7 +28,7 @@ const COLUMNS: &[Column] = &[
         row.stats.as_ref().is_some_and(|f| f.trials.iter().all(|t| t.verified)).to_string()
     }),
     ("iterations", |row| cell(row, |f| known(f.iterations))),
-    ("mean_ns", |row| cell(row, |f| Some(rounded(f.mean_ns)))),
+    ("mean_ns", |row| cell(row, |f| f.known_mean_ns().map(rounded))),
     ("p50_ns", |row| cell(row, |f| f.percentiles.p50)),
     ("p99_ns", |row| cell(row, |f| f.percentiles.p99)),
     ("p999_ns", |row| cell(row, |f| f.percentiles.p999)),

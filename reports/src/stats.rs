@@ -77,6 +77,13 @@ impl<'r> Stats<'r> {
             .any(|trial| trial.imported.is_none() && trial.completion == Completion::Local)
     }
 
+    /// The mean, unless an imported tool printed none and `mean_ns` holds its median.
+    pub fn known_mean_ns(&self) -> Option<f64> {
+        let lacks_mean =
+            self.trials[0].imported.as_ref().is_some_and(|imported| imported.lacks_mean);
+        (!lacks_mean).then_some(self.mean_ns)
+    }
+
     pub fn of(case: &Case, trials: Vec<&'r Measurement>) -> Result<Self> {
         let times: Vec<f64> = trials.iter().map(|trial| ns_per_operation(trial)).collect();
         let (fastest, slowest) = extent(times.iter().copied());

@@ -11,6 +11,7 @@ pub struct EffortKeys {
     pub length: Option<TrialLength>,
     pub warmup: Option<TrialLength>,
     pub sample_every: Option<NonZeroU32>,
+    pub kept_samples: Option<u32>,
     pub repeats: Option<u32>,
     pub timeout: Option<Duration>,
 }
@@ -18,9 +19,17 @@ pub struct EffortKeys {
 impl EffortKeys {
     /// Returns the keys that would produce this effort.
     pub fn of(effort: &Effort) -> Self {
-        let Effort { length, warmup, sample_every, repeats, timeout, .. } = *effort;
+        let Effort { length, warmup, sample_every, kept_samples, repeats, timeout, .. } = *effort;
         let length = Some(length).filter(|length| !matches!(length, TrialLength::Budget(_)));
-        Self { length, warmup, sample_every, repeats: Some(repeats), timeout: Some(timeout) }
+        let kept_samples = (kept_samples > 0).then_some(kept_samples);
+        Self {
+            length,
+            warmup,
+            sample_every,
+            kept_samples,
+            repeats: Some(repeats),
+            timeout: Some(timeout),
+        }
     }
 
     /// Returns these keys, taking each unset one from `other`.
@@ -29,6 +38,7 @@ impl EffortKeys {
             length: self.length.or(other.length),
             warmup: self.warmup.or(other.warmup),
             sample_every: self.sample_every.or(other.sample_every),
+            kept_samples: self.kept_samples.or(other.kept_samples),
             repeats: self.repeats.or(other.repeats),
             timeout: self.timeout.or(other.timeout),
         }
@@ -40,6 +50,7 @@ impl EffortKeys {
             length: self.length.unwrap_or(usual.length),
             warmup: self.warmup.or(usual.warmup),
             sample_every: self.sample_every.or(usual.sample_every),
+            kept_samples: self.kept_samples.unwrap_or(usual.kept_samples),
             repeats: self.repeats.unwrap_or(usual.repeats),
             timeout: self.timeout.unwrap_or(usual.timeout),
             ..usual
@@ -66,6 +77,7 @@ impl EffortKeys {
                 |a, b| Some(a > b),
                 &mut notes,
             ),
+            kept_samples: self.kept_samples.max(later.kept_samples),
             repeats: settle(
                 "`repeats`",
                 self.repeats,

@@ -5,7 +5,8 @@ use std::num::NonZeroU32;
 
 use bench_core::measure::backend::Descriptor;
 use bench_core::model::case::{
-    BLOCKS, BlockLayout, Expectation, Mode, Op, THREADS, TrialLength, WINDOWS, WorkingSet,
+    BLOCKS, BlockLayout, Expectation, MAX_KEPT_SAMPLES, Mode, Op, THREADS, TrialLength, WINDOWS,
+    WorkingSet,
 };
 use bench_core::model::memory::{Memory, SrcDst};
 use bench_core::model::outcome::Outcome;
@@ -141,6 +142,9 @@ impl KeySet {
             "warmup" => self.effort.warmup = Some(entry.one(values::warmup)?),
             "sample-every" => {
                 self.effort.sample_every = NonZeroU32::new(entry.one(number(1..=1_000_000))?);
+            }
+            "keep-samples" => {
+                self.effort.kept_samples = Some(entry.one(number(0..=MAX_KEPT_SAMPLES))?)
             }
             "repeats" => self.effort.repeats = Some(entry.one(number(values::REPEATS))?),
             "timeout" => self.effort.timeout = Some(entry.one(values::time)?),

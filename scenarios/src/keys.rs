@@ -175,6 +175,7 @@ pub const KEYS: &[Key] = &[
         "N",
         "Time one operation in N for the histogram [default: about one every 2 us]",
     ),
+    key(EFFORT, "keep-samples", "N", "Also store the first N samples in order, in results.jsonl"),
     key(
         EFFORT,
         "repeats",

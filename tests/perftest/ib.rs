@@ -1,11 +1,18 @@
 //! Tests of `putget ib_write_bw` and the other ib_* commands, on Soft-RoCE.
 
+use std::process::Stdio;
+
 use serde_json::Value;
 
+use super::ucx::{assert_same_uct_lines, uct_lines};
 use super::{PRELUDE, kept, shape};
 use crate::support::{Output, assert_contains, preload, putget, tests};
 
-tests![perftests_commands_run_on_soft_roce[Guest, Compiler, RdmaCore, Program("ib_write_bw")]];
+tests![
+    perftests_commands_run_on_soft_roce[Guest, Compiler, RdmaCore, Program("ib_write_bw")],
+    the_flags_of_scripts_work_on_soft_roce[Guest, RdmaCore, UcxOld, Shared("ucx-batch-files")],
+    scripts_find_the_connection_types_and_may_use_any_link,
+];
 
 /// Both groups of checks share one boot of the guest.
 fn perftests_commands_run_on_soft_roce() {
@@ -55,7 +62,7 @@ fn form(text: &str) -> Vec<String> {
     lines
 }
 
-const COMMANDS: [&str; 8] = [
+const COMMANDS: [&str; 13] = [
     "ib_write_bw -n 6 -s 64 -q 2 -l 2 -b",
     "ib_write_lat -n 5 -d rxe0 -i 1 -m 1024 -S 1 --tclass 32 -F",
     "ib_read_bw -n 8 -t 4 -Q 2 -s 1M -o 4 -e",
@@ -64,6 +71,11 @@ const COMMANDS: [&str; 8] = [
     "ib_send_lat -n 5 -I 8",
     "ib_atomic_bw -n 8 -A CMP_AND_SWAP",
     "ib_atomic_lat -n 5 --output=latency",
+    "ib_write_bw -n 8 -s 64 -c UC -q 2 --mr_per_qp --pkey_index 0 --reversed",
+    "ib_send_bw -n 8 -s 64 --use-srq -q 2 -r 16",
+    "ib_write_bw -n 8 -s 64 -b --report-both",
+    "ib_send_lat -n 5 -c UC",
+    "ib_read_bw -n 8 -s 64 --rate_limit_type=SW --rate_units=p --rate_limit 1000",
 ];
 
 fn side_by_side() -> String {
@@ -131,5 +143,66 @@ fn each_end_keeps_its_own_flags_and_faults_are_named(output: &Output) {
     assert_contains(&kept(output, "timed.client", 0).stdout, "tps average\n 2    ");
     for end in ["endless", "endless.server"] {
         assert!(kept(output, end, 0).stdout.matches("\n 8     ").count() >= 2);
+    }
+}
+
+const FLAGS_OF_SCRIPTS: &str = r#"
+both() { local name=$1; shift; pair $name 9100 192.0.2.1 $putget "$@"; }
+both listed ib_write_lat -n 7 -H -U --numa_node 0 -W hw_counters/sent_pkts --flow_label 1,2 -L 9
+both cycles ib_send_lat -n 7 -C -H --send_with_imm --recv_post_list 3 --cqe_poll 1 -X 0
+both paced ib_write_bw -D 1 -s 1000 --cpu_util --rate_limit 0.001 --rate_limit_type SW
+both ipv6 ib_send_bw -n 600 -s 8 -c UC --recv_post_list 8 --ipv6
+both dual ib_write_bw -n 5 -O
+keep run $putget run --transport verbs --op put --mode bandwidth,completion --size 64 --iterations 40 \
+  --warmup 0 --repeats 1 --timeout 60s --threads 2 --option second-port=rxe0:1 --option qp-type=uc \
+  --option qps=2 --option put=write --option put=write-imm --out out
+"#;
+
+fn the_flags_of_scripts_work_on_soft_roce() {
+    let queues = "export UCX_IB_RX_QUEUE_LEN=128 UCX_IB_RX_BUFS_GROW=128 UCX_IB_TX_BUFS_GROW=128";
+    let uct = uct_lines("rc", "ucx_perftest", "-x rc_verbs -d rxe0:1");
+    let output =
+        putget("").in_guest(&format!("{PRELUDE}{FLAGS_OF_SCRIPTS}{queues}\n{uct}true")).exits(0);
+    assert_same_uct_lines(&output, "rc");
+
+    let listed = kept(&output, "listed.client", 0).stdout;
+    let times = |list: &str| -> Vec<f64> {
+        list.lines().map_while(|line| line.split_once(", ")?.1.parse().ok()).collect()
+    };
+    let [_, mut unsorted, sorted] =
+        <[_; 3]>::try_from(Vec::from_iter(listed.split("#, usec\n").map(times))).unwrap();
+    unsorted.sort_by(f64::total_cmp);
+    assert_eq!([unsorted.len(), sorted.len()], [7, 7], "{listed}");
+    assert!(unsorted.iter().zip(&sorted).all(|(a, b)| (a / b - 1.0).abs() < 2e-3), "{listed}");
+    let packets = listed.split_once("\thw_counters/sent_pkts=").unwrap().1.lines().next().unwrap();
+    assert!(packets.parse::<u64>().unwrap() >= 14, "{listed}");
+    let cycles = kept(&output, "cycles.client", 0).stdout;
+    assert!(
+        cycles.contains("#, cycles\n1, ") && cycles.contains("Send_imm Latency Test"),
+        "{cycles}"
+    );
+
+    // 1 Mbit/s in messages of 1,000 bytes is 125 a second, and a limit is never exceeded.
+    let paced = kept(&output, "paced.client", 0).stdout;
+    let row = paced.split_once("CPU_Util[%]\n").unwrap().1.lines().next().unwrap();
+    let cells: Vec<f64> = row.split_whitespace().map(|cell| cell.parse().unwrap()).collect();
+    assert!(cells[4] <= 126e-6 && (0.0..=100.0).contains(&cells[5]), "{paced}");
+    assert_contains(&kept(&output, "ipv6.client", 0).stdout, "GID: 254:128:");
+    assert_contains(&kept(&output, "dual.client", 1).stderr, "port 2");
+    kept(&output, "run", 0);
+    for row in output.rows() {
+        row.assert("measured", "");
+        assert!(row["path"].starts_with("UC write") && row["path"].contains("rxe0:1 and rxe0:1"));
+    }
+}
+
+fn scripts_find_the_connection_types_and_may_use_any_link() {
+    for (tool, types) in [("write", "RC/UC"), ("read", "RC"), ("send", "RC/UC/UD")] {
+        let mut run = putget("");
+        let link = run.folder.path().join(format!("ib_{tool}_bw_nongdr"));
+        std::os::unix::fs::symlink(run.command.get_program(), &link).unwrap();
+        run.command = std::process::Command::new(link);
+        run.command.arg("--help").stdout(Stdio::piped()).stderr(Stdio::piped());
+        assert_contains(&run.exits(0).stdout, &format!("-c, --connection=<{types}> "));
     }
 }

@@ -10,6 +10,8 @@ tests![
     every_test_prints_as_the_original[UcxOld, Namespaces],
     client_and_server_print_as_the_originals[UcxOld, UcxNew, Namespaces],
     every_host_line_of_ucxs_batch_files_gives_a_row[UcxOld, Shared("ucx-batch-files")],
+    every_uct_line_that_the_original_runs_gives_a_row[UcxOld, UcxNew, Namespaces, Shared("ucx-batch-files")],
+    a_server_keeps_to_its_address_and_its_token[UcxOld, Namespaces],
     a_link_runs_a_batch_file_from_windows_and_reports[UcxOld],
     a_failed_test_fails_the_batch[UcxOld],
     bad_input_is_refused_before_connecting,
@@ -87,13 +89,15 @@ fn client_and_server_print_as_the_originals() {
     let commands = [
         "-t ucp_am_lat -H 16 -R 99.9 -f",
         "-b tests.batch -f",
+        "-t am_bw -x tcp -d lo -D shortiov -s 16,16 -W 4",
+        "-t put_lat -x posix -d memory",
         "-t tag_bw -s 1024,1024 -D iov -O 4 -v",
         "-t tag_bw -T 2",
         "-b tests.batch -b sizes.batch",
         "-b tests.batch -b ./sizes.batch -v -f",
     ];
     // The newer library is slow to start, and differs only in its banner and its labels.
-    for (library, commands) in [(Need::UcxOld, &commands[..]), (Need::UcxNew, &commands[..2])] {
+    for (library, commands) in [(Need::UcxOld, &commands[..]), (Need::UcxNew, &commands[..3])] {
         let prefix = library.prefix().display().to_string();
         let mut script = format!(
             "export LD_LIBRARY_PATH={prefix}/lib
@@ -146,6 +150,64 @@ fn every_host_line_of_ucxs_batch_files_gives_a_row() {
     }
 }
 
+/// A script that runs each line of UCX's own list of UCT tests on a transport. It leaves the labels
+/// that the original and putget have a row for in `NAME.real` and `NAME.ours`.
+pub fn uct_lines(name: &str, original: &str, transport: &str) -> String {
+    let file = Need::Shared("ucx-batch-files").prefix().join("test_types_uct");
+    let lines = std::fs::read_to_string(file).unwrap();
+    format!(
+        "cat >uct.batch <<END\n{lines}\nEND
+         pair real 9000 127.0.0.1 {original} -b uct.batch {transport} -s 8 -n 20 -w 2 -v -f
+         pair ours 9001 127.0.0.1 $putget ucx_perftest -b uct.batch {transport} -s 8 -n 20 -w 2 -v -f
+         for who in real ours; do grep -Eo '^[a-z_]+, *[0-9]' $who.client | cut -d, -f1 >{name}.$who; done
+         cat ours.client.err >{name}.err\n"
+    )
+}
+
+#[track_caller]
+pub fn assert_same_uct_lines(output: &Output, name: &str) {
+    let [theirs, ours, errors] = ["real", "ours", "err"]
+        .map(|ending| std::fs::read_to_string(output.path(format!("{name}.{ending}"))).unwrap());
+    assert!(!theirs.is_empty() && !errors.contains("putget: error"), "{name}: {errors}");
+    let missing: Vec<_> =
+        theirs.lines().filter(|label| ours.lines().all(|own| own != *label)).collect();
+    assert!(missing.is_empty(), "{name} lacks {missing:?}: {errors}");
+}
+
+fn every_uct_line_that_the_original_runs_gives_a_row() {
+    let transports = ["posix -d memory", "sysv -d memory", "cma -d memory", "tcp -d lo"];
+    for library in [Need::UcxOld, Need::UcxNew] {
+        let prefix = library.prefix().display().to_string();
+        let original = format!("{prefix}/bin/ucx_perftest");
+        let lines = transports.map(|one| uct_lines(&one[..3], &original, &format!("-x {one}")));
+        let output =
+            in_namespace(&format!("export LD_LIBRARY_PATH={prefix}/lib\n{}", lines.concat()));
+        transports.iter().for_each(|one| assert_same_uct_lines(&output, &one[..3]));
+    }
+}
+
+fn a_server_keeps_to_its_address_and_its_token() {
+    let output = in_namespace(
+        "keep server env PUTGET_TOKEN=secret $putget ucx_perftest --bind_source_ip 127.0.0.2 &
+         await grep -q 'Waiting' server
+         grep -c ' 0200007F:3419 ' /proc/net/tcp >bound
+         keep without $putget ucx_perftest 127.0.0.2 -t tag_lat -n 9
+         keep wrong env PUTGET_TOKEN=other $putget ucx_perftest 127.0.0.2 -t tag_lat -n 9
+         PUTGET_TOKEN=secret $putget ucx_perftest 127.0.0.2 --source_ip 127.0.0.3 -t tag_bw -n 9 -f >merged 2>&1
+         wait",
+    );
+    let read = |name| std::fs::read_to_string(output.path(name)).unwrap();
+    assert_eq!(read("bound"), "1\n");
+    for refused in ["without", "wrong"] {
+        assert_contains(&kept(&output, refused, 1).stderr, "token");
+    }
+    assert_contains(&kept(&output, "server", 0).stdout, "Accepted connection from 127.0.0.3:");
+    // The row follows the five lines of the heading, and the warning names this command's flags.
+    let merged = read("merged");
+    assert!(merged.lines().nth(5).unwrap().trim_start().starts_with("9 "), "{merged}");
+    assert_contains(&merged, "raise -n, or lower -O");
+}
+
 fn a_link_runs_a_batch_file_from_windows_and_reports() {
     let text =
         "\u{feff}# sizes\r\n\r\npage -s 4k # -s 1\r\nagain -s 4096\r\nword\t-t UCP_FADD -s 8\r\n";
@@ -186,7 +248,7 @@ fn a_failed_test_fails_the_batch() {
 fn bad_input_is_refused_before_connecting() {
     for (arguments, message) in [
         ("ucx_perftest 127.0.0.1", "no test is named"),
-        ("ucx_perftest 127.0.0.1 -t am_lat -x rc -d mlx5_0:1", "the nearest is -t ucp_am_lat"),
+        ("ucx_perftest 127.0.0.1 -t am_lat -x posix", "needs a transport and a device"),
         ("ucx_perftest 127.0.0.1 -t ucp_fadd -s 16", "use size 4 or 8"),
         ("ucx_perftest 127.0.0.1 -b missing", "missing: cannot be read"),
         ("ib_write_bw 127.0.0.1 -S 16", "-S 16: write a number from 0 to 15"),

@@ -18,6 +18,7 @@ mod nixl;
 mod placement;
 mod shm;
 mod tcp;
+mod uct;
 mod ucx;
 mod verbs;
 
@@ -28,6 +29,7 @@ pub static REGISTRY: &[Descriptor] = &[
     tcp::DESCRIPTOR,
     cuda::DESCRIPTOR,
     ucx::DESCRIPTOR,
+    uct::DESCRIPTOR,
     verbs::DESCRIPTOR,
     fabric::DESCRIPTOR,
     mercury::DESCRIPTOR,

@@ -17,9 +17,9 @@ use crate::{Side, Sides};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ServerPolicy {
-    /// The only back end that the server runs, set when any client may connect without a token. Such a
-    /// server also accepts no environment variables and does not describe its machine.
-    pub only: Option<String>,
+    /// The only back ends that the server runs, set when any client may connect without a token. Such
+    /// a server also accepts no environment variables and does not describe its machine.
+    pub only: Option<Vec<String>>,
     /// The server's own options for each back end. They override what a client asks for, as do `env`
     /// and `cpus`.
     pub options: BTreeMap<String, Settings>,
@@ -141,7 +141,9 @@ impl ServerPolicy {
         name: &str,
     ) -> Result<&'r Descriptor, String> {
         match &self.only {
-            Some(only) if only != name => Err(format!("this server runs only {only}")),
+            Some(only) if only.iter().all(|own| own != name) => {
+                Err(format!("this server runs only {}", only.join(" and ")))
+            }
             _ => Descriptor::find(registry, name).map_err(|error| error.to_string()),
         }
     }
@@ -195,6 +197,7 @@ fn is_within_limits(case: &Case) -> bool {
     (1..=MAX_BYTES).contains(&case.size)
         && case.offset <= MAX_BYTES
         && case.buffers() > 0
+        && case.effort.kept_samples <= case::MAX_KEPT_SAMPLES
         && case::BLOCKS.contains(&case.blocks)
         && case::WINDOWS.contains(&case.window)
         && case::THREADS.contains(&case.threads)
@@ -274,7 +277,8 @@ mod tests {
 
     #[test]
     fn a_server_for_anybody_takes_one_back_end_and_no_variable() {
-        let only = |name: &str| ServerPolicy { only: Some(name.into()), ..ServerPolicy::default() };
+        let only =
+            |name: &str| ServerPolicy { only: Some(vec![name.into()]), ..ServerPolicy::default() };
         let tuned = |case: &mut Case| case.env.target = settings("UCX_TLS", "tcp");
         assert_eq!(imposed(&ServerPolicy::default(), tuned).unwrap().env["UCX_TLS"], "tcp");
         assert!(imposed(&only("net"), tuned).err().unwrap().contains("takes no variables"));

@@ -21,7 +21,7 @@ use super::oob::OobChannel;
 use crate::model::case::{Case, Mode, Op};
 use crate::model::choices;
 use crate::model::facts::Facts;
-use crate::model::memory::Memory;
+use crate::model::memory::{Memory, MemoryKind};
 use crate::model::options::{OptionSpec, PROCESSES};
 use crate::model::outcome::Outcome;
 use crate::model::record::TrialRecord;
@@ -145,6 +145,8 @@ fn contradiction(case: &Case) -> Option<Refusal> {
             "offset",
             format!("{op} needs an aligned word; use an offset that is a multiple of {size}"),
         )
+    } else if case.memory.has(MemoryKind::Rocm) {
+        ("memory", "putget cannot allocate rocm memory, and only imports results for it".into())
     } else if case.bidirectional && case.mode == Mode::Latency {
         (
             "bidirectional",

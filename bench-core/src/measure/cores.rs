@@ -32,6 +32,17 @@ static NODES: LazyLock<Vec<(u32, Vec<usize>)>> = LazyLock::new(|| {
     list("has_cpu").into_iter().flatten().filter_map(node).collect()
 });
 
+/// Restricts this process, and the workers that it starts, to the CPUs of a NUMA node.
+pub fn confine_to_node(node: u32) -> Result<()> {
+    let nodes: Vec<String> = NODES.iter().map(|(number, _)| number.to_string()).collect();
+    let missing = || format!("this host has no NUMA node {node}; it has {}", nodes.join(", "));
+    let (_, cpus) =
+        NODES.iter().find(|(number, _)| *number == node).ok_or_else(|| Error::failed(missing()))?;
+    let mut set = CpuSet::new();
+    cpus.iter().for_each(|&cpu| set.set(cpu));
+    sched_setaffinity(None, &set).context("choosing the CPUs of a NUMA node")
+}
+
 /// The NUMA nodes of these CPUs, or nothing if the machine has only one node.
 pub fn nodes_of(cpus: &[usize]) -> Vec<u32> {
     let is_used = |(_, own): &&(u32, Vec<usize>)| cpus.iter().any(|cpu| own.contains(cpu));

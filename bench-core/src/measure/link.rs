@@ -34,8 +34,8 @@ pub enum WorkRequest {
     /// Writes from this side's source to the other side's destination. If `announce` is set, the link
     /// must also complete the other side's `Arrival`, once every byte is visible there.
     Put { at: usize, announce: bool },
-    /// Completes when a put with `announce` has arrived from the other side. Until one has arrived,
-    /// `post` may return [`PostStatus::Busy`].
+    /// Completes when a put with `announce`, or an add of a ping-pong, has arrived from the other
+    /// side. Until one has arrived, `post` may return [`PostStatus::Busy`].
     Arrival { at: usize },
     /// Reads from the other side's source into this side's destination.
     Get { at: usize },

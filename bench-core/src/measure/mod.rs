@@ -4,7 +4,7 @@ mod atomics;
 pub mod backend;
 pub mod blocks;
 pub mod buffer;
-pub(crate) mod cores;
+pub mod cores;
 pub mod devices;
 pub mod fill_pattern;
 pub mod layout;

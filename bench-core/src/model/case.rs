@@ -10,7 +10,7 @@ use strum::{Display, VariantArray};
 use super::cpu_list;
 use super::local_ranks::LocalRanks;
 use super::memory::{Memory, MemoryKind, SrcDst};
-use super::options::{HasOptions, PROCESSES};
+use super::options::{ADD_PING_PONG, HasOptions, PROCESSES};
 use super::outcome::Outcome;
 use super::side::Settings;
 use super::traffic::TrafficPattern;
@@ -19,6 +19,7 @@ use crate::{Side, Sides};
 
 pub const WINDOWS: RangeInclusive<u32> = 1..=65_536;
 pub const THREADS: RangeInclusive<u32> = 1..=256;
+pub const MAX_KEPT_SAMPLES: u32 = 1_000_000;
 pub const BLOCKS: RangeInclusive<u32> = 1..=1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
@@ -118,6 +119,9 @@ pub struct Effort {
     /// are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sample_every: Option<NonZeroU32>,
+    /// This many of the first thread's samples are also stored in order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kept_samples: u32,
     /// A trial with a time budget aims for at least this many samples, and never for fewer than 100.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub least_samples: Option<u64>,
@@ -138,6 +142,7 @@ impl Default for Effort {
             warmup: None,
             warmup_limit: None,
             sample_every: None,
+            kept_samples: 0,
             least_samples: None,
             repeats: 3,
             spare_time: None,
@@ -340,7 +345,11 @@ impl Case {
     }
 
     pub fn is_ping_pong(&self) -> bool {
-        self.mode == Mode::Latency && (self.op == Op::Put || self.op.is_message())
+        let is_answered = match self.op {
+            Op::Add => self.option(ADD_PING_PONG.spec.name) == Some("on"),
+            op => op == Op::Put || op.is_message(),
+        };
+        self.mode == Mode::Latency && is_answered
     }
 
     /// Whether this is a sliding window whose operations start on a schedule.

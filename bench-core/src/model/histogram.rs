@@ -79,6 +79,14 @@ impl Histogram {
         (above >= 1.0 - 1e-9).then(|| self.0.value_at_percentile(percent))
     }
 
+    /// Returns every sample in ascending order, each as the middle of its bucket.
+    pub fn sorted(&self) -> impl Iterator<Item = u64> {
+        self.0.iter_recorded().flat_map(|bucket| {
+            let middle = self.0.median_equivalent(bucket.value_iterated_to());
+            std::iter::repeat_n(middle, bucket.count_at_value() as usize)
+        })
+    }
+
     pub fn encode(&self) -> Encoded {
         let mut bytes = Vec::new();
         let written = V2DeflateSerializer::new().serialize(&self.0, &mut bytes);

@@ -11,6 +11,9 @@ pub struct Imported {
     pub source: String,
     /// It replaces the elapsed time divided by the number of operations, which few tools print.
     pub ns_per_operation: f64,
+    /// Whether the tool printed no mean, so that `ns_per_operation` is its median.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_mean: bool,
     pub min_ns: Option<u64>,
     pub max_ns: Option<u64>,
     /// Each entry is a percentile, such as 99.9, and its value in nanoseconds.

@@ -23,6 +23,8 @@ pub enum MemoryKind {
     CudaVmm,
     /// From a stream-ordered pool, as with `cudaMallocAsync`.
     CudaPool,
+    /// An AMD GPU's memory, which only imported results have.
+    Rocm,
 }
 
 impl MemoryKind {

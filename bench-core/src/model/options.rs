@@ -180,6 +180,10 @@ pub const LIBRARY: &str = "library";
 pub const PROCESSES: TypedOption<Option<u8>> =
     listed_number("processes", &["2", "1"], "1 runs both sides as threads of one process");
 
+/// Turns the latency mode of `add` into a ping-pong, on a back end that lists this option.
+pub const ADD_PING_PONG: TypedOption<bool> =
+    switch("ping-pong", false, "in latency mode, let the other side answer each add with an add");
+
 #[cfg(test)]
 mod tests {
     use super::*;

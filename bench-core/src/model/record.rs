@@ -126,6 +126,13 @@ pub struct Measurement {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request_times: Option<RequestTimes>,
     pub histogram: Option<Encoded>,
+    /// With `keep-samples`, the nanoseconds of each sample in the order in which they were taken.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub samples_ns: Vec<u64>,
+    /// In a bidirectional case, the time that each side took for its own operations. `elapsed_ns`
+    /// counts the slower side of each batch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub side_elapsed_ns: Option<Sides<u64>>,
     /// One operation in this many is in the histogram.
     pub sample_every: u64,
     /// Whether the histogram's samples end at local or at remote completion.

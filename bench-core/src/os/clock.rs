@@ -6,10 +6,10 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 
 /// A raw clock reading. [`Clock::nanoseconds`] converts the difference of two readings to time.
-pub(crate) type Ticks = u64;
+pub type Ticks = u64;
 
 #[derive(Clone)]
-pub(crate) struct Clock {
+pub struct Clock {
     counter: quanta::Clock,
     ticks_per_ns: f64,
 }

@@ -1,6 +1,5 @@
 //! The error counters of this host's RDMA ports and network interfaces.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::host;
@@ -33,24 +32,26 @@ pub(crate) fn read(sys: &Path) -> Facts {
             counters.extend(count.map(|count| (name, count)));
         }
     };
-    for (device, folder) in entries(&sys.join("class/infiniband")) {
-        for (port, folder) in entries(&folder.join("ports")) {
+    for (device, folder) in named_entries(&sys.join("class/infiniband")) {
+        for (port, folder) in named_entries(&folder.join("ports")) {
             add(&format!("{device}:{port}"), &folder, &OF_RDMA_PORTS);
         }
     }
-    for (interface, folder) in entries(&sys.join("class/net")) {
+    for (interface, folder) in named_entries(&sys.join("class/net")) {
         add(&interface, &folder, &OF_INTERFACES);
     }
     counters
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
+fn named_entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    host::entries(folder).into_iter().map(move |path| (name(&path), path))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

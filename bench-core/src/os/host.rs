@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::model::facts::Host;
 use crate::model::secrets;
@@ -69,6 +69,19 @@ pub(crate) fn libraries_hash() -> Option<u32> {
 /// Reads a small text file, and trims the surrounding white space.
 pub fn read(path: impl AsRef<Path>) -> Option<String> {
     fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+}
+
+/// Lists a folder in order. One that cannot be read is empty.
+pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+/// Whether a name looks like a PCI address, such as `0000:17:00.0`.
+pub fn is_pci_address(name: &str) -> bool {
+    name.matches(':').count() == 2 && name.contains('.')
 }
 
 /// Returns the value from the `name: value` line of a file.

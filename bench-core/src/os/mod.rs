@@ -2,7 +2,7 @@
 
 pub mod atomic_file;
 pub(crate) mod channel;
-pub(crate) mod clock;
+pub mod clock;
 pub mod error_counters;
 pub(crate) mod fault_injection;
 pub(crate) mod heartbeat;

@@ -1,18 +1,15 @@
 //! Facts about the PCIe tree: every bridge, GPU and HCA.
 
+use bench_core::os::host::is_pci_address;
+
 use super::config::Config;
 use super::{FactsBuilder, Root};
 
 const DEVICES: &str = "sys/bus/pci/devices";
 
-/// Whether a name looks like a PCI address, such as `0000:17:00.0`.
-pub fn is_address(name: &str) -> bool {
-    name.matches(':').count() == 2 && name.contains('.')
-}
-
 pub fn read(root: &Root, builder: &mut FactsBuilder) {
     let addresses: Vec<String> = root.list(DEVICES);
-    let functions = addresses.iter().filter(|name| is_address(name));
+    let functions = addresses.iter().filter(|name| is_pci_address(name));
     let functions: Vec<_> = functions.filter_map(|name| Function::read(root, name)).collect();
     for function in &functions {
         function.describe(&functions, builder);
@@ -53,7 +50,7 @@ impl<'r> Function<'r> {
     fn parent(&self, all: &[Function]) -> Option<String> {
         let path = self.root.resolve(&self.folder)?;
         let above = path.parent()?.file_name()?.to_str()?;
-        if is_address(above) || above.starts_with("pci") {
+        if is_pci_address(above) || above.starts_with("pci") {
             return Some(above.into());
         }
         // If a copy did not keep symbolic links, find the parent from the bus numbers.

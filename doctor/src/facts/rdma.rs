@@ -6,7 +6,7 @@ use std::net::Ipv6Addr;
 
 use bench_core::os::error_counters;
 
-use super::{FactsBuilder, Root, pci};
+use super::{FactsBuilder, Root};
 
 const DEVICES: &str = "sys/class/infiniband";
 const NODES: &str = "sys/class/infiniband_verbs";
@@ -20,8 +20,10 @@ pub fn read(root: &Root, builder: &mut FactsBuilder) {
         let owns = |address: &String| {
             root.has(&format!("sys/bus/pci/devices/{address}/infiniband/{device}"))
         };
-        let address = (root.link_name(&folder, "device").filter(|name| pci::is_address(name)))
-            .or_else(|| root.list("sys/bus/pci/devices").into_iter().find(owns));
+        let address = (root
+            .link_name(&folder, "device")
+            .filter(|name| bench_core::os::host::is_pci_address(name)))
+        .or_else(|| root.list("sys/bus/pci/devices").into_iter().find(owns));
         builder.add(prefix, "pci", address);
         builder.add(prefix, "firmware", root.text(&format!("{folder}/fw_ver")));
         builder.add_or_unknown(prefix, "access", access(root, &device));

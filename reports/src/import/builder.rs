@@ -1,11 +1,14 @@
 //! The builder that collects the rows from the readers of all formats.
 
+use std::collections::BTreeMap;
+
 use bench_core::Side;
 use bench_core::model::case::{Case, Mode, Op};
 use bench_core::model::imported::Imported;
 use bench_core::model::memory::{Memory, SrcDst};
 use bench_core::model::outcome::Outcome;
 
+use super::commands::Commands;
 use super::figure::Figure;
 
 /// This equals the maximum number of cases in a run.
@@ -17,8 +20,11 @@ pub trait Reader {
     /// here on, until another reader claims one.
     fn claims(&self, line: &str) -> bool;
 
-    /// Returns an error if the input is ambiguous, which ends the import.
+    /// Returns an error if a row contradicts what the user has said, which ends the import.
     fn read(&mut self, line: &str, builder: &mut ImportBuilder) -> Result<(), String>;
+
+    /// Called when another reader claims a line, and at the end of the file.
+    fn pause(&mut self, _: &mut ImportBuilder) {}
 }
 
 /// One result row from another tool's output.
@@ -28,12 +34,24 @@ pub struct ImportedRow {
     pub reported: Imported,
     /// The parameters that the output does not give.
     pub assumed: Vec<&'static str>,
+    /// Settings that join the case's id only if they tell its rows apart.
+    pub traits: BTreeMap<&'static str, String>,
+    /// Set if the tool prints a table at both ends.
+    pub end: Option<End>,
     pub version: String,
     /// The number of iterations, or 0 if it is unknown.
     pub iterations: u64,
     pub path: Option<String>,
     pub devices: Vec<String>,
     pub outcome: Outcome,
+}
+
+/// What one end's output says about a test that both ends print.
+#[derive(Clone)]
+pub struct End {
+    pub is_server: bool,
+    /// The memory kinds of this end and of the other, as far as they are known.
+    pub memory: [Option<String>; 2],
 }
 
 impl ImportedRow {
@@ -43,6 +61,8 @@ impl ImportedRow {
             case: Case::new(transport, Op::Send, Mode::Latency, 0),
             reported: Imported { tool: tool.into(), ..Imported::default() },
             assumed: Vec::new(),
+            traits: BTreeMap::new(),
+            end: None,
             version: String::new(),
             iterations: 0,
             path: None,
@@ -104,6 +124,7 @@ pub struct ImportBuilder<'s> {
     pub line: usize,
     /// The number of the last line that a reader recognised as a row.
     pub understood: usize,
+    pub commands: Commands,
     pub imported_rows: Vec<ImportedRow>,
     /// The rows that could not be used, and why.
     pub left_out: Vec<String>,
@@ -123,6 +144,8 @@ impl ImportBuilder<'_> {
                 self.understood = self.line;
                 imported.reported.ns_per_operation = time.value;
                 imported.reported.source = format!("{}:{}", self.file, self.line);
+                let command = Some(self.commands.last()).filter(|command| !command.is_empty());
+                imported.traits.extend(command.map(|command| ("command", command.into())));
                 self.rows += 1;
                 if !self.is_overfull() {
                     self.imported_rows.push(imported);

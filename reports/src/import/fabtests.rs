@@ -8,8 +8,6 @@ use super::figure::{self, Figure, number};
 
 #[derive(Default)]
 pub struct Fabtests {
-    /// The command lines that were pasted before the next table and before the current table.
-    commands: (String, String),
     columns: Vec<String>,
 }
 
@@ -41,16 +39,14 @@ fn abbreviated(word: &str, base: f64) -> Option<Figure> {
 
 impl Reader for Fabtests {
     fn claims(&self, line: &str) -> bool {
-        is_header(line) || program(line).is_some()
+        is_header(line)
     }
 
     fn read(&mut self, line: &str, builder: &mut ImportBuilder) -> Result<(), String> {
         let words: Vec<&str> = line.split_whitespace().collect();
         if is_header(line) {
             self.columns = words.iter().map(|word| word.to_string()).collect();
-            self.commands.1 = std::mem::take(&mut self.commands.0);
-        } else if program(line).is_some() {
-            self.commands.0 = line.into();
+            builder.commands.begin_table();
         } else if let Some(first) = self.columns.iter().position(|name| name == "bytes") {
             let is_figure = |word: &&str| {
                 word.trim_start_matches(['=', '+', '-']).starts_with(|c: char| c.is_ascii_digit())
@@ -100,7 +96,8 @@ impl Fabtests {
         let count = abbreviated(cell("#sent").or(cell("iters"))?, 1000.0)?;
         (imported.case.size, imported.iterations) = (size, count.value as u64);
 
-        let (command, file) = (&self.commands.1, builder.file_stem());
+        let (command, file) = (builder.commands.last(), builder.file_stem());
+        let command = if program(command).is_some() { command } else { "" };
         let name = program(command).or(program(&file));
         let op = name.map(|name| match flag(command, "-o") {
             _ if !name.contains("rma") => Op::Send,

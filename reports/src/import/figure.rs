@@ -33,14 +33,17 @@ pub fn row(line: &str) -> Option<Vec<&str>> {
 }
 
 /// Whether a line has a number with decimals, and either starts with two numbers or is mostly
-/// numbers.
+/// numbers. A comma may separate either the numbers or their decimals.
 pub fn looks_like_row(line: &str) -> bool {
-    let words: Vec<&str> =
-        line.split([' ', '\t', ',', ';']).filter(|word| !word.is_empty()).collect();
-    let numbers = words.iter().filter(|word| number(word).is_some());
-    let leads = words.iter().take(2).filter(|word| number(word).is_some()).count() == 2;
-    numbers.clone().any(|word| decimals(word) > 1)
-        && (leads || 2 * numbers.count() > words.len().max(3))
+    let is_row = |line: &str| {
+        let words: Vec<&str> =
+            line.split([' ', '\t', ',', ';']).filter(|word| !word.is_empty()).collect();
+        let numbers = words.iter().filter(|word| number(word).is_some());
+        let leads = words.iter().take(2).filter(|word| number(word).is_some()).count() == 2;
+        numbers.clone().any(|word| decimals(word) > 1)
+            && (leads || 2 * numbers.count() > words.len().max(3))
+    };
+    is_row(line) || line.contains(',') && is_row(&line.replace('.', "").replace(',', "."))
 }
 
 impl Figure {

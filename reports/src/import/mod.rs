@@ -6,14 +6,16 @@
 
 mod builder;
 mod by_size;
+mod commands;
 mod fabtests;
 mod figure;
+mod nccl;
+mod nixlbench;
 mod nvbandwidth;
 mod perftest;
+mod repeats;
 mod strip_prefixes;
 mod ucx;
-
-use std::collections::{HashMap, HashSet};
 
 use bench_core::Sides;
 use bench_core::model::case::{Case, Mode, Op};
@@ -58,6 +60,7 @@ pub fn import(files: &[(String, String)], hints: &Hints) -> Result<Import, Strin
             file,
             line: 0,
             understood: 0,
+            commands: Default::default(),
             imported_rows: Vec::new(),
             left_out: Vec::new(),
             rows,
@@ -83,18 +86,24 @@ pub fn import(files: &[(String, String)], hints: &Hints) -> Result<Import, Strin
         left_out.extend(
             (more > 0).then(|| plain(&format!("{file}: left out: {}", count(more, "more row")))),
         );
-        imported_rows.extend(
-            builder
-                .imported_rows
-                .into_iter()
-                .map(|imported| (file.as_str(), finish(imported, hints))),
-        );
+        imported_rows.extend(builder.imported_rows.into_iter().map(|row| (file.as_str(), row)));
     }
     if imported_rows.is_empty() {
         return Err(format!("there is nothing to import\n{}", left_out.join("\n")));
     }
-    if !hints.merge {
-        tell_apart(&mut imported_rows);
+    perftest::ends::join(&mut imported_rows);
+    let mut imported_rows: Vec<_> = group(imported_rows, |(file, _)| *file)
+        .into_iter()
+        .flat_map(|(file, rows)| {
+            let mut rows: Vec<_> = rows.into_iter().map(|(_, row)| finish(row, hints)).collect();
+            repeats::within_file(&mut rows);
+            rows.into_iter().map(move |row| (file, row))
+        })
+        .collect();
+    if hints.merge {
+        repeats::check_merged(&mut imported_rows);
+    } else {
+        repeats::between_files(&mut imported_rows);
     }
     let mut import = Import { left_out, ..Import::default() };
     for (_, repeats) in group(imported_rows.into_iter().map(|(_, one)| one), |one| one.case.id()) {
@@ -108,19 +117,25 @@ pub fn import(files: &[(String, String)], hints: &Hints) -> Result<Import, Strin
 
 /// Reads one file, and returns whether any reader recognised any of its lines.
 fn read(text: &str, builder: &mut ImportBuilder) -> Result<bool, String> {
-    let mut readers: [Box<dyn Reader>; 5] = [
+    let mut readers: [Box<dyn Reader>; 7] = [
+        Box::<nccl::Nccl>::default(),
+        Box::<nixlbench::Nixlbench>::default(),
         Box::<ucx::Ucx>::default(),
         Box::<perftest::Perftest>::default(),
         Box::<nvbandwidth::Nvbandwidth>::default(),
         Box::<by_size::BySize>::default(),
         Box::<fabtests::Fabtests>::default(),
     ];
-    let (mut active, mut cleaned) = (None, String::new());
-    for (number, line) in (1..).zip(text.lines()) {
-        let line = &strip_prefixes::clean(line);
-        cleaned.extend([line, "\n"]);
+    let (mut active, lines) = (None, strip_prefixes::lines(text));
+    for strip_prefixes::Line { number, text: line, .. } in &lines {
+        let number = *number;
         builder.line = number;
-        active = readers.iter().position(|reader| reader.claims(line)).or(active);
+        let claimed = readers.iter().position(|reader| reader.claims(line)).or(active);
+        if let Some(before) = active.filter(|_| active != claimed) {
+            readers[before].pause(builder);
+        }
+        active = claimed;
+        builder.commands.read(line);
         active.map_or(Ok(()), |active| readers[active].read(line, builder))?;
         if active.is_some() && builder.understood != number && figure::looks_like_row(line) {
             builder.leave_out("it looks like a row, but does not fit a header above it");
@@ -129,7 +144,8 @@ fn read(text: &str, builder: &mut ImportBuilder) -> Result<bool, String> {
             break;
         }
     }
-    nvbandwidth::read_json(&cleaned, builder)?;
+    active.into_iter().for_each(|active| readers[active].pause(builder));
+    nvbandwidth::json::read(&lines, builder);
     Ok(active.is_some())
 }
 
@@ -147,8 +163,10 @@ fn emptiness(text: &str, is_known: bool) -> Result<&'static str, &'static str> {
             Err("this is putget's own output; pass its folder to `putget report` instead")
         }
         () if is_known => Err("the file has a tool's heading but no whole row; it may be cut off"),
-        () => Err("no output of ucx_perftest, perftest (ib_*), nvbandwidth, OSU, fi_pingpong, \
-                   fabtests or Mercury was found; a table needs its header lines"),
+        () => {
+            Err("no output of ucx_perftest, perftest (ib_*), nvbandwidth, nixlbench, nccl-tests, \
+                   OSU, fi_pingpong, fabtests or Mercury was found; a table needs its header lines")
+        }
     }
 }
 
@@ -169,26 +187,6 @@ fn finish(mut imported: ImportedRow, hints: &Hints) -> ImportedRow {
         imported.set("assumed", imported.assumed.join("+"));
     }
     imported
-}
-
-/// Rows with the same id may come from different tests, and their median would then describe neither.
-/// So when files share a case, their cases get the file's name in their ids. Within a file, rows
-/// count as repeats only if their test is fully known.
-fn tell_apart(imported_rows: &mut [(&str, ImportedRow)]) {
-    let by_case = group(imported_rows.iter(), |(_, imported)| imported.case.id());
-    let shared = by_case.iter().filter(|(_, same)| same.iter().any(|one| one.0 != same[0].0));
-    let ambiguous: HashSet<&str> = shared.flat_map(|(_, same)| same).map(|one| one.0).collect();
-    let mut seen = HashMap::new();
-    for (file, imported) in imported_rows {
-        if ambiguous.contains(file) {
-            imported.set("file", *file);
-        }
-        let times = seen.entry(imported.case.id()).and_modify(|times| *times += 1).or_insert(1);
-        let is_unsure = imported.assumed.contains(&"op") || imported.case.option("label").is_some();
-        if is_unsure && *times > 1 {
-            imported.set("nth", times);
-        }
-    }
 }
 
 fn trial((repeat, imported): (u32, ImportedRow)) -> TrialRecord {
@@ -212,5 +210,7 @@ fn trial((repeat, imported): (u32, ImportedRow)) -> TrialRecord {
     TrialRecord::measured(&case, repeat, measurement)
 }
 
+#[cfg(test)]
+mod pasted_tests;
 #[cfg(test)]
 mod tests;

@@ -9,7 +9,7 @@ use super::*;
 const FOLDER: &str = "../tests/data/peers";
 const MIB: f64 = 1_048_576.0;
 
-fn sample(name: &str) -> String {
+pub(super) fn sample(name: &str) -> String {
     std::fs::read_to_string(format!("{FOLDER}/{name}")).unwrap()
 }
 
@@ -22,11 +22,11 @@ fn samples() -> Vec<(String, String)> {
     names.into_iter().map(|name| (sample(&name), name)).collect()
 }
 
-fn read(text: &str, hints: &Hints) -> Result<Import, String> {
+pub(super) fn read(text: &str, hints: &Hints) -> Result<Import, String> {
     import(&[("pasted".into(), text.into())], hints)
 }
 
-fn rows_of(import: Import) -> Vec<HashMap<String, String>> {
+pub(super) fn rows_of(import: Import) -> Vec<HashMap<String, String>> {
     crate::tests::rows(&crate::tests::run(&Vec::from_iter(&import.plan), import.trials))
 }
 
@@ -34,11 +34,11 @@ fn rows(text: &str) -> Vec<HashMap<String, String>> {
     rows_of(read(text, &Hints::default()).unwrap())
 }
 
-fn ids(text: &str) -> Vec<String> {
+pub(super) fn ids(text: &str) -> Vec<String> {
     read(text, &Hints::default()).unwrap().plan.iter().map(Case::id).collect()
 }
 
-fn error(text: &str) -> String {
+pub(super) fn error(text: &str) -> String {
     read(text, &Hints::default()).unwrap_err()
 }
 

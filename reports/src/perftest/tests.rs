@@ -78,7 +78,7 @@ fn perftest_bandwidth_has_its_units_and_sums_both_directions() {
     result.intervals = vec![Interval { operations: 1000, elapsed_ns: 250_000_000 }];
     let style = ib::Style::default();
     assert_eq!(row_text(style, &case, &result), "1048576 1000 4000.00 2000.00 0.002000");
-    let gigabits = ib::Style { gigabits: true, hides_peak: true, only: None };
+    let gigabits = ib::Style { gigabits: true, hides_peak: true, only: None, ..Default::default() };
     assert_eq!(row_text(gigabits, &case, &result), "1048576 1000 0.00 16.78 0.002000");
     assert_eq!(
         row_text(ib::Style { only: Some("message_rate"), ..style }, &case, &result),

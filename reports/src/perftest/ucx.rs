@@ -15,15 +15,16 @@ const RULE: &str = "+--------------+--------------+----------+---------+--------
 /// The banner with which the server describes a test, without its closing line.
 pub fn banner(
     description: &str,
+    uct_layout: Option<&str>,
     memory: SrcDst<Memory>,
     size: u64,
     window: Option<u32>,
     am_header: Option<u64>,
 ) -> String {
     let lines = [
-        ("API:", Some("protocol layer".into())),
+        ("API:", Some(uct_layout.map_or("protocol layer", |_| "transport layer").into())),
         ("Test:", Some(description.into())),
-        ("Data layout:", Some("(automatic)".into())),
+        ("Data layout:", Some(uct_layout.unwrap_or("(automatic)").into())),
         ("Send memory:", Some(memory.source.to_string())),
         ("Recv memory:", Some(memory.destination.to_string())),
         ("Message size:", Some(size.to_string())),

@@ -2,6 +2,7 @@
 //! abbreviated, and the host may be in any position.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -43,6 +44,8 @@ pub const fn lacking(names: &'static str, instead: &'static str) -> Flag {
 
 pub const OUT: Flag =
     own("--out", "DIR", "also write putget's report to this folder; on the client");
+pub const BIND: Flag =
+    own("--bind_source_ip --source_ip", "ADDRESS", "listen only there, or connect from there");
 pub const HELP: Flag = own("-h --help", "", "print this");
 
 /// A flag as it was given.
@@ -180,8 +183,17 @@ pub fn help(introduction: &str, table: &[Flag]) -> String {
             text += &format!("\n  {usage:30} {}", flag.help);
         }
     }
-    text + "\n\nThe original's other flags are refused by name. Exit status: 0, all well; 1, a test \
-            failed\nor none could be measured; 2, bad usage or input."
+    text + "\n\nThe original's other flags are refused by name. If PUTGET_TOKEN is set, both ends must \
+            have the same\nvalue. Exit status: 0, all well; 1, a test failed or none could be measured; \
+            2, bad usage or input."
+}
+
+/// The phrases in which putget's messages name the keys of `putget run`, each with the words that
+/// name a command's own flags. They are replaced in order.
+pub type Phrases = Vec<(String, String)>;
+
+pub(super) fn phrases(pairs: &[(&str, &str)]) -> Phrases {
+    pairs.iter().map(|&(of_run, own)| (of_run.into(), own.into())).collect()
 }
 
 /// What a command line asks for.
@@ -196,6 +208,8 @@ pub struct Common {
     pub host: Option<String>,
     pub port: u16,
     pub ipv6: bool,
+    /// The local address that a server listens on, or that a client connects from.
+    pub address: Option<IpAddr>,
     /// The cores to pin to. If it is empty, putget chooses them.
     pub cpus: Vec<usize>,
     pub out: Option<PathBuf>,
@@ -221,7 +235,11 @@ impl Common {
         let port = last(port).map(|parsed| parsed.number(1..=65535)).transpose()?;
         let cpus = last(cpus)
             .map(|parsed| cpu_list::parse_cpus(&parsed.value).map_err(|e| parsed.fault(e)));
+        let address = last("--bind_source_ip").map(|parsed| {
+            parsed.value.parse().map_err(|_| parsed.fault("write one of this host's IP addresses"))
+        });
         Ok(Self {
+            address: address.transpose()?,
             host: hosts.into_iter().next(),
             port: port.map_or(usual_port, |port| port as u16),
             ipv6: last(ipv6).is_some(),
@@ -240,9 +258,13 @@ impl Common {
     }
 
     /// On a server, returns a warning that names any of its flags that the client's flags override.
+    /// The device of a UCT test is not one of them.
     pub fn overruled_by(&self, client: &Self) -> Option<String> {
-        let differs =
-            |parsed: &&ParsedFlag| parsed.scope() == Scope::Test && !client.parsed.contains(parsed);
+        let differs = |parsed: &&ParsedFlag| {
+            parsed.scope() == Scope::Test
+                && !client.parsed.contains(parsed)
+                && parsed.name() != "-d"
+        };
         let flags: Vec<String> =
             self.parsed.iter().filter(differs).map(ParsedFlag::to_string).collect();
         (!flags.is_empty()).then(|| {

@@ -7,7 +7,7 @@ mod flags;
 pub mod ib;
 pub mod ucx;
 
-pub use flags::{Common, Request};
+pub use flags::{Common, Phrases, Request};
 
 #[cfg(test)]
 mod tests;

@@ -100,7 +100,7 @@ fn batch_files_nest_and_later_ones_win() {
 #[test]
 fn ucx_mistakes_say_where_and_what_to_write() {
     for (line, file, message) in [
-        ("-t put_bw", "a", "-t put_bw: putget has no UCT tests; the nearest is -t ucp_put_bw"),
+        ("-t put_bw", "a", "put_bw is a UCT test, which needs a transport and a device"),
         ("-t tag_bw -a cuda", "a", "putget lacks -a; for copies by a GPU kernel"),
         ("-t tag_bw -s -1", "a", "-s -1: `-1` is negative"),
         ("-t tag_bw -m rocm", "a", "unknown memory kind `rocm`"),

@@ -4,21 +4,24 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use bench_core::model::cpu_list::parse_cpus;
-use bench_core::os::host::read as text;
+use bench_core::os::host::{self, read as text};
 
 use super::topology::{Location, Network, Nic, Topology};
 
 pub fn read(sysfs: &Path) -> Topology {
-    let rdma = entries(&sysfs.join("class/infiniband"));
+    let rdma = host::entries(sysfs.join("class/infiniband"));
     let mut nics: Vec<Nic> = rdma.iter().flat_map(|device| rdma_ports(sysfs, device)).collect();
-    nics.extend(entries(&sysfs.join("class/cxi")).iter().map(|device| slingshot(device)));
+    nics.extend(host::entries(sysfs.join("class/cxi")).iter().map(|device| slingshot(device)));
     if nics.is_empty() {
         return Topology::default();
     }
     nics.sort_by_key(|nic| (nic.location.address.clone(), nic.name()));
-    let gpus = entries(&sysfs.join("bus/pci/drivers/nvidia"));
-    let gpus: Vec<Location> =
-        gpus.iter().filter(|gpu| is_address(&name(gpu))).filter_map(|gpu| location(gpu)).collect();
+    let gpus = host::entries(sysfs.join("bus/pci/drivers/nvidia"));
+    let gpus: Vec<Location> = gpus
+        .iter()
+        .filter(|gpu| host::is_pci_address(&name(gpu)))
+        .filter_map(|gpu| location(gpu))
+        .collect();
     let bridges = nvlink_bridges(sysfs, &nics, &gpus);
     for nic in &mut nics {
         nic.is_nvlink_bridge = bridges.iter().any(|bridge| bridge == slot(nic));
@@ -31,7 +34,7 @@ pub fn interface(sysfs: &Path, name: &str) -> Option<Nic> {
     let folder = sysfs.join("class/net").join(Path::new(name).file_name()?);
     // The ports of a bond are called its lower devices.
     let is_lower = |entry: &PathBuf| self::name(entry).starts_with("lower_");
-    let lower = || entries(&folder).into_iter().find(is_lower).filter(|_| is_bond(&folder));
+    let lower = || host::entries(&folder).into_iter().find(is_lower).filter(|_| is_bond(&folder));
     Some(Nic {
         device: name.into(),
         port: None,
@@ -71,12 +74,12 @@ fn rdma_ports(sysfs: &Path, device: &Path) -> Vec<Nic> {
             location: location.clone(),
         })
     };
-    entries(&device.join("ports")).into_iter().filter_map(port).collect()
+    host::entries(device.join("ports")).into_iter().filter_map(port).collect()
 }
 
 /// A Slingshot NIC reports its state and its speed through its network interface.
 fn slingshot(device: &Path) -> Nic {
-    let interface = entries(&device.join("device/net")).into_iter().next();
+    let interface = host::entries(device.join("device/net")).into_iter().next();
     Nic {
         device: name(device),
         port: None,
@@ -115,9 +118,9 @@ fn slot(nic: &Nic) -> &str {
 /// Finds the PCI function that a device is or belongs to.
 fn location(device: &Path) -> Option<Location> {
     let path = device.canonicalize().ok()?;
-    let mut upwards = path.ancestors().skip_while(|folder| !is_address(&name(folder)));
+    let mut upwards = path.ancestors().skip_while(|folder| !host::is_pci_address(&name(folder)));
     let function = upwards.next()?;
-    let is_pci = |name: &String| is_address(name) || name.starts_with("pci");
+    let is_pci = |name: &String| host::is_pci_address(name) || name.starts_with("pci");
     let mut ancestors: Vec<String> = upwards.map(name).take_while(is_pci).collect();
     ancestors.reverse();
     let read = |file| text(function.join(file)).unwrap_or_default();
@@ -127,11 +130,6 @@ fn location(device: &Path) -> Option<Location> {
         node: read("numa_node").parse().ok(),
         near_cpus: parse_cpus(&read("local_cpulist")).unwrap_or_default(),
     })
-}
-
-/// Whether a name looks like a PCI address, such as `0000:17:00.0`.
-fn is_address(name: &str) -> bool {
-    name.matches(':').count() == 2 && name.contains('.')
 }
 
 fn is_bond(interface: &Path) -> bool {
@@ -146,13 +144,6 @@ fn is_up(interface: &Path) -> bool {
 fn speed(interface: &Path) -> Option<f64> {
     let megabits: u32 = text(interface.join("speed"))?.parse().ok()?;
     (megabits > 0).then(|| f64::from(megabits) * 1e6 / 8.0)
-}
-
-fn entries(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
 }
 
 fn name(path: &Path) -> String {

@@ -127,10 +127,11 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 /// This never returns `UCS_MEMORY_TYPE_UNKNOWN`, whose number means something else in later versions.
-fn memory_type(memory: Memory) -> ucs_memory_type_t {
+pub fn memory_type(memory: Memory) -> ucs_memory_type_t {
     match memory.kind {
         MemoryKind::Cuda | MemoryKind::CudaVmm | MemoryKind::CudaPool => UCS_MEMORY_TYPE_CUDA,
         MemoryKind::CudaManaged => UCS_MEMORY_TYPE_CUDA_MANAGED,
+        MemoryKind::Rocm => UCS_MEMORY_TYPE_ROCM,
         MemoryKind::Host | MemoryKind::Huge | MemoryKind::Pinned => UCS_MEMORY_TYPE_HOST,
     }
 }

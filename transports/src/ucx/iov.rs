@@ -35,7 +35,8 @@ struct Segment {
     len: usize,
 }
 
-fn lengths(text: &str, size: u64) -> Result<Vec<u64>, String> {
+/// Reads the option `segments`, and returns the length of each.
+pub fn segment_lengths(text: &str, size: u64) -> Result<Vec<u64>, String> {
     let numbers: Vec<u64> = text.split('+').map(parse_size).collect::<Result<_, _>>()?;
     let count = if let [count] = numbers[..] { count } else { numbers.len() as u64 };
     if !(1..=MAX_SEGMENTS).contains(&count) {
@@ -68,7 +69,7 @@ impl IovLayout {
             };
         }
         let (mut segments, mut in_message) = (Vec::new(), 0);
-        for len in lengths(&SEGMENTS.get(case), case.size)? {
+        for len in segment_lengths(&SEGMENTS.get(case), case.size)? {
             let len = len as usize;
             if let Some(stride) = stride.filter(|&stride| stride < len) {
                 return Err(format!(

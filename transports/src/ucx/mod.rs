@@ -38,10 +38,13 @@ use bench_core::{Error, Result};
 use crate::common::blocks::{self, Split};
 use crate::gpu::Gpu;
 use crate::memory::{self, HostBuffer, Sharing};
-use context::{Context, ContextParams, Library, Registration};
+use context::{Context, ContextParams, Registration};
+pub use context::{Library, memory_type};
+pub use iov::segment_lengths;
 use iov::{IovBuffer, IovLayout};
 pub use net_devices::NetDevices;
-use options::{ALLOCATOR, Allocator, LIBRARY, PROGRESS, Progress, SGL, STRIDE};
+use options::{ALLOCATOR, Allocator, PROGRESS, Progress, SGL, STRIDE};
+pub use options::{LIBRARY, SEGMENTS};
 use request::End;
 
 pub const DESCRIPTOR: Descriptor = Descriptor {

@@ -17,8 +17,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::SocketAddrAny;
 
 use super::cm_sys::*;
+use super::config::VerbsConfig;
 use super::connect::{PathAttrs, RNR_RETRIES, RNR_TIMER};
-use super::options::{ADDRESS, VerbsConfig};
+use super::options::ADDRESS;
 use super::queues::Queues;
 use super::status::{checked, created};
 use super::sys::*;
@@ -184,6 +185,8 @@ impl RdmaCm {
             if verbs_config.service_level != 0 {
                 attributes.ah_attr.sl = verbs_config.service_level;
             }
+            let grh = &mut attributes.ah_attr.grh;
+            grh.flow_label = verbs_config.flow_label(qp).unwrap_or(grh.flow_label);
             self.first_packets.extend((qp_state == IBV_QPS_RTS).then_some(attributes.sq_psn));
             // rdma_cm's access flags would replace putget's, and may not allow reads and atomics.
             queues.modify(qp, attributes, mask as u32 & !IBV_QP_ACCESS_FLAGS)?;

@@ -8,9 +8,10 @@ use bench_core::model::case::Op;
 use bench_core::{Cause, Error, Result};
 use serde::{Deserialize, Serialize};
 
+use super::config::VerbsConfig;
 use super::device::Port;
 use super::gids::{self, Gid};
-use super::options::VerbsConfig;
+use super::options::QpType;
 use super::pkey::Pkey;
 use super::queues::Queues;
 use super::status::created;
@@ -77,7 +78,7 @@ impl PathAttrs {
                 || attributes.flags & GRH_REQUIRED != 0
                 || verbs_config.gid_index.is_some(),
             lid: attributes.lid,
-            gid: gids::choose(port, verbs_config.gid_index, peer)?,
+            gid: gids::choose(port, verbs_config.gid_index, verbs_config.gid_family, peer)?,
             pkey,
             mtu,
             numbers: (0..queues.qps.len()).map(|qp| queues.number(qp)).collect(),
@@ -102,17 +103,17 @@ impl PathAttrs {
         self.mine.needs_gids || self.theirs.needs_gids
     }
 
-    fn address(&self, queues: &Queues, verbs_config: &VerbsConfig) -> ibv_ah_attr {
+    fn address(&self, queues: &Queues, qp: usize, verbs_config: &VerbsConfig) -> ibv_ah_attr {
         let grh = ibv_global_route {
             dgid: ibv_gid { raw: self.theirs.gid.value.octets() },
             sgid_index: self.mine.gid.index,
-            hop_limit: 64,
+            hop_limit: verbs_config.hop_limit,
             traffic_class: verbs_config.traffic_class,
-            flow_label: 0,
+            flow_label: verbs_config.flow_label(qp).unwrap_or(0),
         };
         ibv_ah_attr {
             grh,
-            dlid: self.theirs.lid,
+            dlid: verbs_config.dlid.unwrap_or(self.theirs.lid),
             sl: verbs_config.service_level,
             is_global: self.is_global().into(),
             port_num: queues.port.number,
@@ -134,28 +135,26 @@ impl PathAttrs {
         ))
     }
 
-    pub fn connect_reliable(
-        &self,
-        queues: &Queues,
-        qp: usize,
-        verbs_config: &VerbsConfig,
-    ) -> Result<()> {
+    /// Connects an RC or a UC queue pair.
+    pub fn connect(&self, queues: &Queues, qp: usize, verbs_config: &VerbsConfig) -> Result<()> {
         let ready_to_receive = ibv_qp_attr {
             qp_state: IBV_QPS_RTR,
             path_mtu: self.mtu,
             dest_qp_num: self.theirs.numbers[qp],
             max_dest_rd_atomic: self.mine.responder_resources,
             min_rnr_timer: RNR_TIMER,
-            ah_attr: self.address(queues, verbs_config),
+            ah_attr: self.address(queues, qp, verbs_config),
             ..Default::default()
         };
+        // The last queue pair carries the notifications, and is always reliable.
+        let is_reliable = verbs_config.qp_type == QpType::Rc || qp == verbs_config.qps;
+        let if_reliable = |mask| if is_reliable { mask } else { 0 };
         let mask = IBV_QP_STATE
             | IBV_QP_AV
             | IBV_QP_PATH_MTU
             | IBV_QP_DEST_QPN
             | IBV_QP_RQ_PSN
-            | IBV_QP_MAX_DEST_RD_ATOMIC
-            | IBV_QP_MIN_RNR_TIMER;
+            | if_reliable(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
         queues
             .modify(qp, ready_to_receive, mask)
             .map_err(|error| self.blame_gids(queues, error))?;
@@ -167,13 +166,9 @@ impl PathAttrs {
             max_rd_atomic: self.initiator_depth,
             ..Default::default()
         };
-        let mask = IBV_QP_STATE
-            | IBV_QP_TIMEOUT
-            | IBV_QP_RETRY_CNT
-            | IBV_QP_RNR_RETRY
-            | IBV_QP_SQ_PSN
-            | IBV_QP_MAX_QP_RD_ATOMIC;
-        queues.modify(qp, ready_to_send, mask)
+        let retries =
+            IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+        queues.modify(qp, ready_to_send, IBV_QP_STATE | IBV_QP_SQ_PSN | if_reliable(retries))
     }
 
     pub fn open_datagram(
@@ -191,7 +186,7 @@ impl PathAttrs {
                 queues
                     .port
                     .api
-                    .ibv_create_ah(queues.port.pd, &mut self.address(queues, verbs_config))
+                    .ibv_create_ah(queues.port.pd, &mut self.address(queues, qp, verbs_config))
             };
             queues.ah =
                 created(ah, "ibv_create_ah").map_err(|error| self.blame_gids(queues, error))?;
@@ -201,18 +196,19 @@ impl PathAttrs {
 }
 
 /// Moves a queue pair to INIT, after which receives can be posted to it.
-fn initialise(queues: &Queues, qp: usize, pkey: Pkey, datagrams: bool) -> Result<()> {
+fn initialise(queues: &Queues, qp: usize, pkey: Pkey, qp_type: QpType) -> Result<()> {
     let atomics =
         if queues.port.limits.atomic_cap == IBV_ATOMIC_NONE { 0 } else { IBV_ACCESS_REMOTE_ATOMIC };
     let attributes = ibv_qp_attr {
         qp_state: IBV_QPS_INIT,
         port_num: queues.port.number,
-        qp_access_flags: IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | atomics,
+        qp_access_flags: IBV_ACCESS_REMOTE_WRITE
+            | if qp_type == QpType::Rc { IBV_ACCESS_REMOTE_READ | atomics } else { 0 },
         pkey_index: pkey.index,
         qkey: QKEY,
         ..Default::default()
     };
-    let own = if datagrams { IBV_QP_QKEY } else { IBV_QP_ACCESS_FLAGS };
+    let own = if qp_type == QpType::Ud { IBV_QP_QKEY } else { IBV_QP_ACCESS_FLAGS };
     queues.modify(qp, attributes, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | own)
 }
 
@@ -224,34 +220,40 @@ pub fn create_queues(
     config: &LinkConfig,
     verbs_config: &VerbsConfig,
 ) -> Result<(Queues, u32)> {
-    let (sends, receives) =
-        (verbs_config.sends, if verbs_config.takes_receives { verbs_config.receives } else { 0 });
-    let mut queues = Queues::new(
-        port,
-        config.depth() + verbs_config.qps * receives + 2 * NOTIFICATION_DEPTH,
-        verbs_config.sleeps,
-    )?;
+    let VerbsConfig { qps, qp_type, .. } = *verbs_config;
+    let markers = verbs_config.markers();
+    let sends = verbs_config.sends + markers;
+    let receives = markers + if verbs_config.takes_receives { verbs_config.receives } else { 0 };
+    let entries = config.depth() + qps * (receives + markers) + 2 * NOTIFICATION_DEPTH;
+    let mut queues = Queues::new(port, entries, verbs_config)?;
     let cap = |sends: usize, receives: usize, max_inline_data| ibv_qp_cap {
         max_send_wr: sends as u32,
         max_recv_wr: receives.max(1) as u32,
         max_send_sge: 1,
-        max_recv_sge: if verbs_config.datagrams { 2 } else { 1 },
+        max_recv_sge: if verbs_config.datagrams() { 2 } else { 1 },
         max_inline_data,
     };
-    let kind = if verbs_config.datagrams { IBV_QPT_UD } else { IBV_QPT_RC };
+    let kind = match qp_type {
+        QpType::Rc => IBV_QPT_RC,
+        QpType::Uc => IBV_QPT_UC,
+        QpType::Ud => IBV_QPT_UD,
+    };
+    if verbs_config.shares_receives {
+        queues.create_srq(cap(0, qps * receives, 0))?;
+    }
     let (mut inline, insisted) = verbs_config.inline;
     for qp in 0..verbs_config.qps {
-        let mut added = queues.add(kind, cap(sends, receives, inline));
+        let mut added = queues.add(kind, cap(sends, receives, inline), true);
         // An HCA does not report its inline limit. It only refuses a queue pair that asks for more.
         if added.is_err() && inline > 0 && !insisted {
             inline = 0;
-            added = queues.add(kind, cap(sends, receives, 0));
+            added = queues.add(kind, cap(sends, receives, 0), true);
         }
         inline = inline.min(added?);
-        initialise(&queues, qp, pkey, verbs_config.datagrams)?;
+        initialise(&queues, qp, pkey, qp_type)?;
     }
-    queues.add(IBV_QPT_RC, cap(NOTIFICATION_DEPTH, NOTIFICATION_DEPTH, 0))?;
-    initialise(&queues, verbs_config.qps, pkey, false)?;
+    queues.add(IBV_QPT_RC, cap(NOTIFICATION_DEPTH, NOTIFICATION_DEPTH, 0), false)?;
+    initialise(&queues, qps, pkey, QpType::Rc)?;
     Ok((queues, inline))
 }
 
@@ -261,7 +263,7 @@ pub fn check_limits(
     verbs_config: &VerbsConfig,
     path_attrs: &PathAttrs,
 ) -> Result<()> {
-    let most = if verbs_config.datagrams {
+    let most = if verbs_config.datagrams() {
         mtu_bytes(path_attrs.mtu)
     } else {
         port.attributes()?.max_msg_sz

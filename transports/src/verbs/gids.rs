@@ -7,6 +7,7 @@ use bench_core::{Cause, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::device::Port;
+use super::options::GidFamily;
 use super::status::checked;
 use super::sys::ibv_gid;
 
@@ -63,10 +64,18 @@ pub fn list(table: &[Gid]) -> String {
 }
 
 /// Chooses this side's GID. Both sides must call this together, because they exchange their GIDs.
-pub fn choose(port: &Port, wanted: Option<u8>, peer: &mut OobChannel) -> Result<Gid> {
+pub fn choose(
+    port: &Port,
+    wanted: Option<u8>,
+    family: GidFamily,
+    peer: &mut OobChannel,
+) -> Result<Gid> {
     let table = table(port)?;
-    let mine: Vec<Gid> =
-        table.iter().copied().filter(|gid| wanted.is_none_or(|index| index == gid.index)).collect();
+    let fits = |gid: &Gid| match wanted {
+        Some(index) => index == gid.index,
+        None => family == GidFamily::Any || gid.ip().is_ipv4() == (family == GidFamily::Ipv4),
+    };
+    let mine: Vec<Gid> = table.iter().copied().filter(fits).collect();
     let place = format!("port {} of {}", port.number, port.name);
     match (wanted, &mine[..]) {
         (Some(index), []) => {
@@ -77,7 +86,13 @@ pub fn choose(port: &Port, wanted: Option<u8>, peer: &mut OobChannel) -> Result<
             Err(Error::failed(message).with_cause(Cause::UnusableGid))
         }
         (None, []) => {
-            let message = format!("{place} has no GID; give its network interface an IP address");
+            let kind = match family {
+                GidFamily::Any => "",
+                GidFamily::Ipv4 => "IPv4 ",
+                GidFamily::Ipv6 => "IPv6 ",
+            };
+            let message =
+                format!("{place} has no {kind}GID; give its network interface an IP address");
             Err(Error::unsupported(message).with_cause(Cause::NoGid))
         }
         _ => Ok(best(&mine, &peer.exchange(&mine)?, source_towards)),

@@ -1,22 +1,21 @@
-//! The back end's options, and the configuration that they give one side of a case.
+//! The back end's options.
 
 use bench_core::Side;
 use bench_core::measure::backend::WithoutEffect;
-use bench_core::measure::link_config::LinkConfig;
-use bench_core::model::case::{Case, Mode, Op};
+use bench_core::model::case::{Case, Op};
 use bench_core::model::options::{
-    OptionSpec, TypedOption, choice, library, listed_number, number, optional_number,
+    HasOptions, OptionSpec, TypedOption, choice, library, listed_number, number, optional_number,
     optional_text, switch,
 };
 use strum::{EnumString, VariantNames};
 
-use crate::common::blocks::BLOCKS_PER_ROUND;
 use crate::common::rendezvous;
 
 #[derive(Clone, Copy, PartialEq, EnumString, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum QpType {
     Rc,
+    Uc,
     Ud,
 }
 
@@ -32,6 +31,21 @@ pub enum ConnectMethod {
 pub enum PutOpcode {
     Write,
     WriteImm,
+}
+
+#[derive(Clone, Copy, PartialEq, EnumString, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum SendOpcode {
+    Send,
+    SendImm,
+}
+
+#[derive(Clone, Copy, PartialEq, EnumString, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum GidFamily {
+    Any,
+    Ipv4,
+    Ipv6,
 }
 
 #[derive(Clone, Copy, PartialEq, EnumString, VariantNames)]
@@ -65,6 +79,13 @@ pub const GID_INDEX: TypedOption<Option<u8>> = optional_number(
     "the index of the source GID; by default the RoCE v2 GID that routes to the other side",
 )
 .per_side();
+pub const GID_FAMILY: TypedOption<GidFamily> =
+    choice("gid-family", "the kind of IP address that the source GID must have on RoCE").per_side();
+pub const SECOND_PORT: TypedOption<Option<String>> = optional_text(
+    "second-port",
+    "the port of every second thread, as 2 on the same device or as mlx5_1:1",
+)
+.per_side();
 pub const PKEY_INDEX: TypedOption<Option<u16>> = optional_number(
     "pkey-index",
     [0, 65535],
@@ -77,8 +98,14 @@ pub const MTU: TypedOption<Option<u32>> = listed_number(
     "the path MTU in bytes; if the two sides differ, the smaller MTU is used",
 )
 .per_side();
-pub const QP_TYPE: TypedOption<QpType> =
-    choice("qp-type", "the queue pair type: reliable connection (rc) or unreliable datagram (ud)");
+pub const QP_TYPE: TypedOption<QpType> = choice(
+    "qp-type",
+    "the queue pair type: reliable connection (rc), unreliable connection (uc) or unreliable datagram (ud)",
+);
+pub const SRQ: TypedOption<bool> =
+    switch("srq", false, "let a thread's queue pairs share one receive queue");
+pub const MR_PER_QP: TypedOption<bool> =
+    switch("mr-per-qp", false, "register the buffers once for each queue pair").per_side();
 pub const QPS: TypedOption<usize> =
     number("qps", [1, 1024], 1, "the number of queue pairs for each thread, used round-robin");
 pub const CONNECT: TypedOption<ConnectMethod> =
@@ -90,6 +117,7 @@ pub const ADDRESS: TypedOption<Option<String>> = optional_text(
 .per_side();
 pub const PUT: TypedOption<PutOpcode> =
     choice("put", "the RDMA opcode for put; latency mode always uses write-imm");
+pub const SEND: TypedOption<SendOpcode> = choice("send", "the RDMA opcode for send and eager");
 pub const INLINE: TypedOption<Option<u32>> = optional_number(
     "inline",
     [0, 4096],
@@ -114,6 +142,11 @@ pub const RECEIVES: TypedOption<Option<usize>> = optional_number(
     [1, 65536],
     "the number of receives posted on each queue pair; by default at least 512 over all queue pairs",
 );
+pub const RECEIVE_LIST: TypedOption<usize> =
+    number("receive-list", [1, 1024], 1, "the number of receives in one ibv_post_recv").per_side();
+pub const POLL_BATCH: TypedOption<usize> =
+    number("poll-batch", [1, 1024], 32, "the most completions that one ibv_poll_cq returns")
+        .per_side();
 pub const OUTSTANDING_READS: TypedOption<Option<u8>> = optional_number(
     "outstanding-reads",
     [1, 255],
@@ -136,6 +169,18 @@ pub const SERVICE_LEVEL: TypedOption<u8> =
     number("service-level", [0, 15], 0, "the InfiniBand service level").per_side();
 pub const TRAFFIC_CLASS: TypedOption<u8> =
     number("traffic-class", [0, 255], 0, "the RoCE traffic class").per_side();
+pub const FLOW_LABEL: TypedOption<Option<String>> = optional_text(
+    "flow-label",
+    "the flow label in the GRH, or several for the queue pairs in turn, as in 1+2+0x30",
+)
+.per_side();
+pub const HOP_LIMIT: TypedOption<u8> =
+    number("hop-limit", [1, 255], 64, "the hop limit in the GRH").per_side();
+pub const DLID: TypedOption<Option<u16>> =
+    optional_number("dlid", [1, 65535], "the destination LID; by default the other side's")
+        .per_side();
+pub const COMPLETION_VECTOR: TypedOption<i32> =
+    number("completion-vector", [0, 1023], 0, "the completion queue's interrupt vector").per_side();
 pub const WAIT: TypedOption<Wait> =
     choice("wait", "whether to poll the completion queue or to sleep until an event").per_side();
 pub const RELAXED_ORDERING: TypedOption<bool> =
@@ -145,6 +190,11 @@ pub const ODP: TypedOption<bool> =
 pub const GPU_REGISTRATION: TypedOption<GpuRegistration> = choice(
     "gpu-registration",
     "how GPU memory is registered; auto tries dma-buf and then peer memory",
+)
+.per_side();
+pub const GPU_BUS_ID: TypedOption<Option<String>> = optional_text(
+    "gpu-bus-id",
+    "the PCI address of the GPU for this side's buffers, such as 0000:3b:00.0",
 )
 .per_side();
 pub const OWN_MEMORY: TypedOption<Option<String>> = optional_text(
@@ -158,27 +208,39 @@ pub const OPTIONS: &[OptionSpec] = &[
     LIBRARY.spec,
     DEVICE.spec,
     PORT.spec,
+    SECOND_PORT.spec,
     GID_INDEX.spec,
+    GID_FAMILY.spec,
     PKEY_INDEX.spec,
     MTU.spec,
     QP_TYPE.spec,
     QPS.spec,
+    SRQ.spec,
+    MR_PER_QP.spec,
     CONNECT.spec,
     ADDRESS.spec,
     PUT.spec,
+    SEND.spec,
     INLINE.spec,
     POST_LIST.spec,
     CQ_MODERATION.spec,
     RECEIVES.spec,
+    RECEIVE_LIST.spec,
+    POLL_BATCH.spec,
     OUTSTANDING_READS.spec,
     ACK_TIMEOUT.spec,
     RETRIES.spec,
     SERVICE_LEVEL.spec,
     TRAFFIC_CLASS.spec,
+    FLOW_LABEL.spec,
+    HOP_LIMIT.spec,
+    DLID.spec,
     WAIT.spec,
+    COMPLETION_VECTOR.spec,
     RELAXED_ORDERING.spec,
     ODP.spec,
     GPU_REGISTRATION.spec,
+    GPU_BUS_ID.spec,
     OWN_MEMORY.spec,
     rendezvous::SCHEME.spec,
 ];
@@ -201,88 +263,36 @@ pub fn without_effect(case: &Case) -> Vec<WithoutEffect> {
     }
     let has_own_memory = Side::BOTH.iter().any(|&side| OWN_MEMORY.is_set(&case.options[side]));
     if !case.memory.on_device() && !has_own_memory {
-        settings.push((GPU_REGISTRATION.spec.name, "it applies only to GPU memory"));
+        let names = [GPU_REGISTRATION.spec.name, GPU_BUS_ID.spec.name];
+        settings.extend(names.map(|name| (name, "it applies only to GPU memory")));
+    }
+    if !matches!(case.op, Op::Send | Op::Eager) {
+        settings.push((SEND.spec.name, "it applies only to op send and op eager"));
+    }
+    if !consumes_receives(case) {
+        let names = [SRQ.spec.name, RECEIVE_LIST.spec.name];
+        settings.extend(names.map(|name| (name, "this operation consumes no receives")));
+    }
+    if case.threads == 1 {
+        settings.push((SECOND_PORT.spec.name, "it needs at least two threads"));
     }
     settings
 }
 
-/// The inline size of perftest's latency tests, in bytes.
-const LATENCY_INLINE: u32 = 220;
-/// As in perftest, every message larger than this gets its own completion by default.
-const MAX_MODERATED: u64 = 8 << 10;
-/// The default number of posted receives, summed over all queue pairs. It is the same as perftest's.
-const RECEIVE_DEPTH: usize = 512;
-/// A datagram is dropped if no receive is posted, so the receiver grants credits. Each credit stands
-/// for one of this many equal parts of its receives.
-pub const CREDIT_PARTS: u64 = 4;
-
-pub struct VerbsConfig {
-    pub gid_index: Option<u8>,
-    pub pkey_index: Option<u16>,
-    pub mtu: Option<u32>,
-    pub datagrams: bool,
-    pub qps: usize,
-    pub uses_cm: bool,
-    pub always_immediate: bool,
-    /// The inline size to request, and whether the user set it explicitly.
-    pub inline: (u32, bool),
-    pub post_list: usize,
-    pub moderation: usize,
-    /// The depths of each queue pair's send queue and receive queue.
-    pub sends: usize,
-    pub receives: usize,
-    pub outstanding_reads: Option<u8>,
-    pub ack_timeout: u8,
-    pub retries: u8,
-    pub service_level: u8,
-    pub traffic_class: u8,
-    pub sleeps: bool,
-    /// Whether the peer's operations consume receives on this side.
-    pub takes_receives: bool,
+pub fn consumes_receives(case: &Case) -> bool {
+    matches!(case.op, Op::Send | Op::Eager)
+        || case.op == Op::Put && (PUT.get(case) == PutOpcode::WriteImm || case.is_ping_pong())
 }
 
-impl VerbsConfig {
-    pub fn of(config: &LinkConfig) -> Self {
-        let case = config.case;
-        let always_immediate = PUT.get(config) == PutOpcode::WriteImm && case.op == Op::Put;
-        let usual_inline = if case.mode == Mode::Bandwidth { 0 } else { LATENCY_INLINE };
-        let usual_list = if case.has_blocks() { BLOCKS_PER_ROUND } else { 1 };
-        let is_moderated = case.size <= MAX_MODERATED && !case.has_blocks();
-        let usual_moderation =
-            if is_moderated { case.window.div_ceil(4) } else { usual_list as u32 };
-        let consuming = matches!(case.op, Op::Send | Op::Eager)
-            || case.op == Op::Put && (always_immediate || case.is_ping_pong());
-        let (qps, uses_cm) = (QPS.get(config), CONNECT.get(config) == ConnectMethod::RdmaCm);
-        let usual_receives = RECEIVE_DEPTH.max(2 * config.depth()).div_ceil(qps);
-        // Prepared requests are reused in order and queue pairs are used round-robin, so each queue
-        // pair has only its share of the requests in flight. Those of blocks are reused in any order.
-        let slots =
-            config.layout.orders().map(|order| config.depth().next_multiple_of(order.period));
-        let share =
-            if case.has_blocks() { usize::MAX } else { slots[0].max(slots[1]).div_ceil(qps) };
-        Self {
-            gid_index: GID_INDEX.get(config),
-            pkey_index: PKEY_INDEX.get(config).filter(|_| !uses_cm),
-            mtu: MTU.get(config),
-            datagrams: QP_TYPE.get(config) == QpType::Ud,
-            qps,
-            uses_cm,
-            always_immediate,
-            inline: INLINE.get(config).map_or((usual_inline, false), |size| (size, true)),
-            post_list: POST_LIST.get(config).unwrap_or(usual_list),
-            moderation: CQ_MODERATION.get(config).unwrap_or(usual_moderation) as usize,
-            sends: config.depth().min(share),
-            receives: RECEIVES
-                .get(config)
-                .unwrap_or(usual_receives)
-                .next_multiple_of(CREDIT_PARTS as usize),
-            outstanding_reads: OUTSTANDING_READS.get(config),
-            ack_timeout: ACK_TIMEOUT.get(config),
-            retries: RETRIES.get(config),
-            service_level: SERVICE_LEVEL.get(config),
-            traffic_class: TRAFFIC_CLASS.get(config),
-            sleeps: WAIT.get(config) == Wait::Event,
-            takes_receives: consuming && case.posts(config.side.other()),
-        }
-    }
+/// Reads the option `flow-label`. The list is empty if it is not set.
+pub fn flow_labels(options: &impl HasOptions) -> Result<Vec<u32>, String> {
+    let read = |text: &str| {
+        let number = match text.strip_prefix("0x") {
+            Some(digits) => u32::from_str_radix(digits, 16),
+            None => text.parse(),
+        };
+        let label = number.ok().filter(|label| *label < 1 << 20);
+        label.ok_or_else(|| format!("a flow label is a number from 0 to 0xfffff, not `{text}`"))
+    };
+    FLOW_LABEL.get(options).iter().flat_map(|list| list.split(['+', ','])).map(read).collect()
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use bench_core::{Error, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::config::VerbsConfig;
 use super::device::Port;
 use super::status::{checked, created, failure};
 use super::sys::*;
@@ -22,6 +23,8 @@ pub struct Queues {
     ops: ibv_context_ops,
     channel: *mut ibv_comp_channel,
     cq: *mut ibv_cq,
+    /// The shared receive queue of the queue pairs for data, if they have one.
+    srq: *mut ibv_srq,
     pub qps: Vec<*mut ibv_qp>,
     /// The address handle of the peer. Only UD queue pairs use it.
     pub ah: *mut ibv_ah,
@@ -47,7 +50,7 @@ impl Sender {
 }
 
 impl Queues {
-    pub fn new(port: &Arc<Port>, entries: usize, sleeps: bool) -> Result<Self> {
+    pub fn new(port: &Arc<Port>, entries: usize, verbs_config: &VerbsConfig) -> Result<Self> {
         let Port { api, context, .. } = **port;
         if entries > port.limits.max_cqe as usize {
             let (name, most) = (&port.name, port.limits.max_cqe);
@@ -58,23 +61,47 @@ impl Queues {
             return Err(Error::unsupported(message));
         }
         // SAFETY: the device context is never closed.
-        let ops = unsafe { (*context).ops };
-        let (channel, cq, ah, qps) = (null_mut(), null_mut(), null_mut(), Vec::new());
-        let mut queues = Self { port: port.clone(), ops, channel, cq, qps, ah, armed: false };
+        let (ops, vectors) = unsafe { ((*context).ops, (*context).num_comp_vectors) };
+        let vector = verbs_config.completion_vector;
+        if vector >= vectors {
+            return Err(Error::unsupported(format!(
+                "{} has {vectors} completion vectors; lower the option `completion-vector`",
+                port.name
+            )));
+        }
+        let (channel, cq, srq, ah, qps) =
+            (null_mut(), null_mut(), null_mut(), null_mut(), Vec::new());
+        let mut queues = Self { port: port.clone(), ops, channel, cq, srq, qps, ah, armed: false };
         // SAFETY: the device context is never closed, and `drop` frees whatever was created.
         unsafe {
-            if sleeps {
+            if verbs_config.sleeps {
                 queues.channel =
                     created(api.ibv_create_comp_channel(context), "ibv_create_comp_channel")?;
             }
-            let cq = api.ibv_create_cq(context, entries as i32, null_mut(), queues.channel, 0);
+            let cq = api.ibv_create_cq(context, entries as i32, null_mut(), queues.channel, vector);
             queues.cq = created(cq, "ibv_create_cq")?;
         }
         Ok(queues)
     }
 
+    pub fn create_srq(&mut self, cap: ibv_qp_cap) -> Result<()> {
+        let Port { api, pd, ref name, limits, .. } = *self.port;
+        if cap.max_recv_wr > limits.max_srq_wr as u32 {
+            return Err(Error::unsupported(format!(
+                "a shared receive queue of {name} holds at most {} receives; lower the option `receives`",
+                limits.max_srq_wr
+            )));
+        }
+        let attr =
+            ibv_srq_attr { max_wr: cap.max_recv_wr, max_sge: cap.max_recv_sge, srq_limit: 0 };
+        let mut attributes = ibv_srq_init_attr { srq_context: null_mut(), attr };
+        // SAFETY: the pointers are live.
+        self.srq = created(unsafe { api.ibv_create_srq(pd, &mut attributes) }, "ibv_create_srq")?;
+        Ok(())
+    }
+
     /// Adds a queue pair. Returns the largest message that it can send inline, in bytes.
-    pub fn add(&mut self, qp_type: ibv_qp_type, cap: ibv_qp_cap) -> Result<u32> {
+    pub fn add(&mut self, qp_type: ibv_qp_type, cap: ibv_qp_cap, is_for_data: bool) -> Result<u32> {
         let most = self.port.limits.max_qp_wr as u32;
         if cap.max_send_wr.max(cap.max_recv_wr) > most {
             let message = format!(
@@ -86,6 +113,7 @@ impl Queues {
         let mut attributes = ibv_qp_init_attr {
             send_cq: self.cq,
             recv_cq: self.cq,
+            srq: if is_for_data { self.srq } else { null_mut() },
             cap,
             qp_type,
             ..Default::default()
@@ -145,15 +173,29 @@ impl Queues {
         }
     }
 
+    /// Posts a list of receives to a queue pair, or to the shared receive queue that it uses.
+    ///
     /// # Safety
-    /// The memory that `pieces` refers to must stay valid for as long as the queue pair exists.
+    /// The memory that `list` refers to must stay valid for as long as the queue pair exists.
     #[inline(always)]
-    pub unsafe fn post_receive(&self, qp: usize, wr_id: u64, pieces: &mut [ibv_sge]) -> Result<()> {
-        let post = self.ops.post_recv.expect("every provider implements post_recv");
-        let (sg_list, num_sge) = (pieces.as_mut_ptr(), pieces.len() as i32);
-        let mut request = ibv_recv_wr { wr_id, next: null_mut(), sg_list, num_sge };
-        // SAFETY: the caller's promise.
-        checked(unsafe { post(self.qps[qp], &mut request, &mut null_mut()) }, "ibv_post_recv")
+    pub unsafe fn post_receives(&self, qp: usize, list: *mut ibv_recv_wr) -> Result<()> {
+        let qp = self.qps[qp];
+        // SAFETY: the caller's promise, and the queue pair is live.
+        unsafe {
+            if (*qp).srq.is_null() {
+                let post = self.ops.post_recv.expect("every provider implements post_recv");
+                return checked(post(qp, list, &mut null_mut()), "ibv_post_recv");
+            }
+            let post = self.ops.post_srq_recv.expect("the provider has created an SRQ");
+            checked(post(self.srq, list, &mut null_mut()), "ibv_post_srq_recv")
+        }
+    }
+
+    /// Posts a receive that has no buffer.
+    #[inline(always)]
+    pub fn post_empty_receive(&self, qp: usize, wr_id: u64) -> Result<()> {
+        // SAFETY: the receive refers to no memory.
+        unsafe { self.post_receives(qp, &mut ibv_recv_wr { wr_id, ..Default::default() }) }
     }
 
     /// Polls the completion queue. Returns how many entries of `completions` it filled.
@@ -198,6 +240,7 @@ impl Drop for Queues {
         // refers to.
         unsafe {
             self.qps.iter().for_each(|&qp| _ = api.ibv_destroy_qp(qp));
+            (!self.srq.is_null()).then(|| api.ibv_destroy_srq(self.srq));
             (!self.ah.is_null()).then(|| api.ibv_destroy_ah(self.ah));
             (!self.cq.is_null()).then(|| api.ibv_destroy_cq(self.cq));
             (!self.channel.is_null()).then(|| api.ibv_destroy_comp_channel(self.channel));

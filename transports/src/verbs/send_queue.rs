@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use bench_core::Result;
 use bench_core::measure::link::RequestId;
 
-use super::options::VerbsConfig;
+use super::config::VerbsConfig;
 use super::queues::{Queues, Sender};
 use super::sys::*;
 
@@ -84,6 +84,10 @@ impl SendQueue {
         }
         (self.last, self.pushed) = (request, number + 1);
         Ok(())
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.ended == self.pushed
     }
 
     /// Posts the held requests, so that every pushed request will complete.

@@ -27,7 +27,9 @@ impl Segments {
     pub fn look_at(&mut self, process: u32) {
         let maps = host::read(format!("/proc/{process}/maps")).unwrap_or_default();
         let mapped = maps.lines().filter_map(|line| Some(line[line.find(" /")? + 1..].into()));
-        let open = entries(format!("/proc/{process}/fd")).filter_map(|fd| fd.read_link().ok());
+        let open = host::entries(format!("/proc/{process}/fd"))
+            .into_iter()
+            .filter_map(|fd| fd.read_link().ok());
         self.used.extend(mapped.chain(open).filter(|path: &PathBuf| path.starts_with(FOLDER)));
         self.used.retain(|path| path.exists());
     }
@@ -47,12 +49,8 @@ impl Segments {
     }
 }
 
-fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
 fn files() -> impl Iterator<Item = PathBuf> {
-    entries(FOLDER)
+    host::entries(FOLDER).into_iter()
 }
 
 /// Whether the file is named after the process, as libfabric's and Mercury's files are. This finds the

@@ -26,6 +26,14 @@ impl AuthToken {
         }
     }
 
+    /// Reads the token from an environment variable. Returns `None` if the variable is not set.
+    pub fn from_variable(name: &str) -> Result<Option<Self>, String> {
+        let Some(value) = std::env::var_os(name) else { return Ok(None) };
+        let token = value.to_str().map(str::trim).filter(|token| !token.is_empty());
+        let fault = || format!("{name} is empty or is not text; unset it, or set it to a secret");
+        token.map(|token| Some(Self::of(token))).ok_or_else(fault)
+    }
+
     pub(crate) fn random() -> crate::Result<Self> {
         Ok(Self(format!(
             "{:016x}{:016x}",

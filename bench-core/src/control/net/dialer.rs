@@ -1,9 +1,11 @@
 //! The connecting end of a control connection.
 
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
+
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 use super::auth_token::AuthToken;
 use super::connection::ControlConnection;
@@ -24,6 +26,8 @@ pub struct Dialer {
     /// How long to keep trying while nothing listens.
     timeout: Duration,
     caller: u64,
+    /// The local address to connect from. By default the route decides.
+    source: Option<IpAddr>,
 }
 
 /// Why no connection was made. Each variant holds the complete message.
@@ -60,7 +64,26 @@ impl Dialer {
             token,
             timeout,
             caller: crate::os::random::random()?,
+            source: None,
         })
+    }
+
+    pub fn with_source(self, source: Option<IpAddr>) -> Self {
+        Self { source, ..self }
+    }
+
+    fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
+        let Some(source) = self.source else {
+            return TcpStream::connect_timeout(&address, CONNECT_WAIT);
+        };
+        let family = if source.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        net::bind(&socket, &SocketAddr::new(source, 0))?;
+        // On Linux, the timeout for sending also limits `connect`.
+        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(CONNECT_WAIT))?;
+        net::connect(&socket, &address)?;
+        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, None)?;
+        Ok(socket.into())
     }
 
     /// Makes the dialer identify itself as this rank.
@@ -107,9 +130,8 @@ impl Dialer {
     fn try_address(&self, address: SocketAddr) -> Result<ControlConnection, DialError> {
         let unreachable = |error: io::Error| DialError::Unreachable(format!("{address} ({error})"));
         let refused = |why: &str| DialError::Refused(format!("{address} refused: {why}"));
-        let mut connection = (TcpStream::connect_timeout(&address, CONNECT_WAIT)
-            .and_then(ControlConnection::new))
-        .map_err(unreachable)?;
+        let mut connection =
+            self.connect(address).and_then(ControlConnection::new).map_err(unreachable)?;
         // With nothing listening on a port of this host, the kernel may connect the socket to itself.
         if connection.near == connection.far {
             return Err(unreachable(ErrorKind::ConnectionRefused.into()));

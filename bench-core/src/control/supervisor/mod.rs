@@ -45,11 +45,8 @@ pub struct Supervisor {
     hosts: Sides<Host>,
     /// What the running workers of each stack were started with.
     running_specs: Vec<Sides<WorkerSpec>>,
-}
-
-/// The worker that runs this side of a case that has no pattern.
-fn end(side: Side, stack: Stack) -> WorkerAddress {
-    (side as Rank, WorkerId { side, index: 0, stack })
+    /// The rank of each side of a case that has no pattern.
+    pair: Sides<Rank>,
 }
 
 fn specs_of(case: &Case) -> Sides<WorkerSpec> {
@@ -87,8 +84,24 @@ impl Supervisor {
     ) -> Result<Self> {
         let agents = AgentPool::start(locations, interrupted)?;
         let hosts = Sides::from_fn(|side| agents.hello(side as Rank).host.clone());
-        let supervisor = Self { agents, hosts, running_specs: Vec::new() };
+        let supervisor = Self {
+            agents,
+            hosts,
+            running_specs: Vec::new(),
+            pair: Sides::from_fn(|side| side as Rank),
+        };
         supervisor.require(Side::Initiator).map(|()| supervisor)
+    }
+
+    /// Makes the server the initiator of the cases that follow, and this host their target.
+    pub fn reverse(&mut self) {
+        std::mem::swap(&mut self.pair.initiator, &mut self.pair.target);
+        std::mem::swap(&mut self.hosts.initiator, &mut self.hosts.target);
+    }
+
+    /// The worker that runs this side of a case that has no pattern.
+    fn end(&self, side: Side, stack: Stack) -> WorkerAddress {
+        (self.pair[side], WorkerId { side, index: 0, stack })
     }
 
     fn require(&self, side: Side) -> Result<()> {
@@ -189,8 +202,10 @@ impl Supervisor {
         let mut own = spec[side].clone();
         self.prepare(vec![spec])?;
         self.require(side)?;
-        rank_map::RankMap::of(&self.agents).fill_in(side as Rank, [&mut own.options, &mut own.env]);
-        let mut tasks = [Task::ask(&mut self.agents, end(side, Stack::A), own, query, timeout)];
+        rank_map::RankMap::of(&self.agents)
+            .fill_in(self.pair[side], [&mut own.options, &mut own.env]);
+        let end = self.end(side, Stack::A);
+        let mut tasks = [Task::ask(&mut self.agents, end, own, query, timeout)];
         turn::conduct(&mut self.agents, &mut tasks, &mut drop);
         let [Task { mut reports, .. }] = tasks;
         let found = reports.found.take();
@@ -282,9 +297,9 @@ impl Supervisor {
         observe: Option<&mut Observer>,
     ) -> Result<Option<TrialRecord>> {
         let trial_options = TrialOptions { observed: observe.is_some(), ..TrialOptions::default() };
-        let own = rank_map::RankMap::of(&self.agents).case_of(case, Sides::from_fn(|s| s as Rank));
+        let own = rank_map::RankMap::of(&self.agents).case_of(case, self.pair);
         let (ends, trial_options) =
-            (Sides::from_fn(|side| end(side, stack)), Sides::from_fn(|_| trial_options));
+            (Sides::from_fn(|side| self.end(side, stack)), Sides::from_fn(|_| trial_options));
         let mut tasks =
             [Task::trial(&mut self.agents, ends, own, crate::os::random::random()?, trial_options)];
         turn::conduct(&mut self.agents, &mut tasks, observe.unwrap_or(&mut drop));

@@ -1,7 +1,7 @@
 //! Tracks which requests are in flight, and when each was started.
 
+use super::samples::Samples;
 use crate::measure::link::RequestId;
-use crate::model::histogram::Histogram;
 use crate::os::clock::{Clock, Ticks};
 
 /// A request's state is `FREE`, `UNTIMED`, or the clock reading from which its time is measured.
@@ -28,7 +28,7 @@ pub struct InFlight {
     pub surprised: bool,
     /// The clock reading that ended the last sample, or `UNTIMED` if the loop has waited since then.
     pub latest: Ticks,
-    pub histogram: Histogram,
+    pub samples: Samples,
     pub clock: Clock,
 }
 
@@ -43,7 +43,7 @@ impl InFlight {
             finished: 0,
             surprised: false,
             latest: UNTIMED,
-            histogram: Histogram::default(),
+            samples: Samples::default(),
             clock: Clock::get(),
         }
     }
@@ -85,7 +85,7 @@ impl InFlight {
     pub fn sample(&mut self, since: Ticks) {
         if since != UNTIMED {
             self.latest = self.clock.now();
-            self.histogram.record(self.clock.nanoseconds(since, self.latest));
+            self.samples.record(self.clock.nanoseconds(since, self.latest));
         }
     }
 }

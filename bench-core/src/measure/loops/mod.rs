@@ -5,6 +5,7 @@ mod allocations;
 mod in_flight;
 mod ring;
 mod sampler;
+mod samples;
 mod timed_loop;
 pub(crate) mod watchdog;
 
@@ -18,10 +19,10 @@ use super::link_config::LinkConfig;
 use super::oob::OobChannel;
 use crate::Result;
 use crate::model::facts::Facts;
-use crate::model::histogram::Histogram;
 use crate::model::path::DataPath;
 use crate::model::record::{Completion, RequestTimes};
 use crate::os::clock::Ticks;
+use samples::Samples;
 use watchdog::Watchdog;
 
 /// A series of iterations that both sides start together, and that ends when all data is delivered.
@@ -58,7 +59,7 @@ pub(crate) trait DynTimedLoop: Send {
     fn run(&mut self, batch: &Batch, watchdog: &mut Watchdog) -> Result<BatchTime>;
     /// Polls the link between batches, for libraries that make progress only when they are called.
     fn idle(&mut self) -> Result<()>;
-    fn histogram(&self) -> &Histogram;
+    fn samples(&self) -> &Samples;
     /// Whether the histogram's samples end at local or at remote completion.
     fn completion(&self) -> Completion;
     fn path(&mut self, peer: &mut OobChannel) -> Result<DataPath>;

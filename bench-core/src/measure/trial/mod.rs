@@ -67,6 +67,7 @@ pub(crate) fn run(
         case,
         side,
         balance: Balance::new(case),
+        side_elapsed_ns: Sides::default(),
         group: &mut group,
         peer: &mut peer,
         observer,
@@ -92,6 +93,8 @@ struct TrialDriver<'t, 'c> {
     case: &'c Case,
     side: Side,
     balance: Balance,
+    /// Each side's time in the timed batches.
+    side_elapsed_ns: Sides<u64>,
     group: &'t mut ThreadGroup<'c>,
     peer: &'t mut OobChannel,
     observer: &'c dyn TrialObserver,
@@ -132,6 +135,10 @@ impl TrialDriver<'_, '_> {
             (step, self.side)
         {
             self.balance.learn(count, Sides { initiator: elapsed_ns, target: theirs });
+        }
+        if let Step::Run(Batch { timed: true, .. }) = step {
+            self.side_elapsed_ns[self.side] += elapsed_ns;
+            self.side_elapsed_ns[self.side.other()] += theirs;
         }
         Ok(if self.case.bidirectional { elapsed_ns.max(theirs) } else { elapsed_ns }.max(1))
     }
@@ -292,6 +299,7 @@ impl TrialDriver<'_, '_> {
 
         let (completion, one_machine) = (self.group.completion(), self.peer.shares_machine());
         let working_set_bytes = order.rows as u64 * case.bytes();
+        let samples_ns = self.group.samples_in_order();
         let (mine, theirs) = self.finish()?;
         let mut histogram: Histogram = mine.histogram.decode()?;
         histogram.merge(&theirs.histogram.decode()?)?;
@@ -306,6 +314,8 @@ impl TrialDriver<'_, '_> {
             request_times: (mine.request_times.into_iter().chain(theirs.request_times))
                 .reduce(Add::add),
             histogram: Some(histogram.encode()),
+            samples_ns,
+            side_elapsed_ns: case.bidirectional.then_some(self.side_elapsed_ns),
             sample_every,
             completion,
             working_set_bytes,

@@ -125,9 +125,13 @@ impl<'c> ThreadGroup<'c> {
     pub fn histogram(&self) -> Result<Histogram> {
         let mut histogram = Histogram::default();
         for state in &self.states {
-            histogram.merge(state.connection.0.histogram())?;
+            histogram.merge(&state.connection.0.samples().histogram)?;
         }
         Ok(histogram)
+    }
+
+    pub fn samples_in_order(&self) -> Vec<u64> {
+        self.states[0].connection.0.samples().in_order.clone()
     }
 
     pub fn refill(&mut self, order: RowOrder) -> Result<()> {

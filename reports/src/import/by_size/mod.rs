@@ -54,7 +54,8 @@ impl Column {
 pub struct BySize {
     /// The comments since the last title, or since the last row if no title followed it.
     comments: Vec<String>,
-    has_rows: bool,
+    /// The size of the table's last row. The sizes of one table rise.
+    last_size: Option<u64>,
     columns: Vec<Column>,
 }
 
@@ -73,10 +74,11 @@ impl Reader for BySize {
 
     fn read(&mut self, line: &str, builder: &mut ImportBuilder) -> Result<(), String> {
         if let Some(titles) = header(line) {
-            self.columns = Column::all(titles);
+            builder.commands.begin_table();
+            (self.columns, self.last_size) = (Column::all(titles), None);
         } else if line.starts_with('#') {
             let has_title = self.comments.iter().any(|c| osu::is_title(c) || mercury::is_title(c));
-            if starts_run(line) && (self.has_rows || has_title) {
+            if starts_run(line) && (self.last_size.is_some() || has_title) {
                 *self = Self::default();
             }
             // No tool prints this many comment lines. The rest would be a log, and would slow down
@@ -86,8 +88,9 @@ impl Reader for BySize {
             }
         } else if let Some(words) = figure::row(&line.replace("Pass", "").replace("Fail", ""))
             && let (Ok(size), false) = (words[0].parse(), self.columns.is_empty())
+            && self.last_size.is_none_or(|last| last < size)
         {
-            self.has_rows = true;
+            self.last_size = Some(size);
             match self.imported_row(builder) {
                 Err(why) => builder.leave_out(&why),
                 Ok(_) if words.len() <= self.columns.len() => builder.leave_out(CUT_OFF),
@@ -117,7 +120,7 @@ impl BySize {
             imported.set_mode(mode, 0);
             Ok(imported)
         };
-        osu::imported_row(&self.comments, mode)
+        osu::imported_row(&self.comments, builder.commands.last(), mode)
             .or_else(|| mercury::imported_row(&self.comments).map(Ok))
             .unwrap_or_else(untitled)
     }

@@ -30,6 +30,8 @@ const COLUMNS: [&str; 8] = [
 pub struct Ucx {
     /// What is known so far about the test of the next table.
     coming: Test,
+    /// The lines of a banner. It belongs to the next row, whether a header comes between them or not.
+    banner: Vec<String>,
     table: Table,
     has_title: bool,
     /// The labels and the iteration count of the previous row.
@@ -66,9 +68,9 @@ impl Reader for Ucx {
         if line.contains("ucx_perftest") {
             self.coming.read_command(line);
         } else if is_csv_header(line) {
-            self.read_csv_header(line)?;
+            self.read_csv_header(line, builder);
         } else if line.starts_with('|') {
-            self.read_box(line);
+            self.read_box(line, builder);
         } else if let Some(ruler) = line.strip_prefix('+') {
             let labels = ruler.split("--").next().unwrap_or_default().trim_end_matches(['-', '+']);
             if !labels.is_empty() {
@@ -83,33 +85,43 @@ impl Reader for Ucx {
 }
 
 impl Ucx {
-    fn start_table(&mut self) {
-        let test = std::mem::take(&mut self.coming);
-        *self = Self { table: Table { test, ..Table::default() }, ..Self::default() };
+    fn start_table(&mut self, builder: &mut ImportBuilder) {
+        builder.commands.begin_table();
+        let (test, banner) = (std::mem::take(&mut self.coming), std::mem::take(&mut self.banner));
+        *self = Self { table: Table { test, ..Table::default() }, banner, ..Self::default() };
     }
 
-    fn read_box(&mut self, line: &str) {
+    fn read_box(&mut self, line: &str, builder: &mut ImportBuilder) {
         if line.contains("(usec)") {
-            self.start_table();
+            self.start_table(builder);
             self.table.titled =
                 Some(if line.contains("latency") { Mode::Latency } else { Mode::Bandwidth });
             self.has_title = true;
         } else if line.contains("# iterations") {
             if !std::mem::take(&mut self.has_title) {
-                self.start_table();
+                self.start_table(builder);
             }
             let cells = cells(line, '|');
-            self.table.layout =
-                if cells.contains(&"Test") { Layout::Finals } else { Layout::Stages };
-            self.table.rank =
-                cells.iter().find_map(|cell| number(&cell.strip_suffix("%ile")?.replace(',', ".")));
+            self.table.layout = match () {
+                () if cells.contains(&"Test") => Layout::Finals,
+                () if cells.contains(&"Stage") => Layout::Stages,
+                () => Layout::Unmarked,
+            };
+            let rank = |cell: &&str| match *cell {
+                "typical" => Some(50.0),
+                _ => number(&cell.strip_suffix("%ile")?.replace(',', ".")),
+            };
+            self.table.rank = cells.iter().find_map(rank);
         } else {
-            self.coming.read_banner(line);
+            if line.contains("API:") {
+                self.banner.clear();
+            }
+            self.banner.push(line.into());
         }
     }
 
-    fn read_csv_header(&mut self, line: &str) -> Result<(), String> {
-        self.start_table();
+    fn read_csv_header(&mut self, line: &str, builder: &mut ImportBuilder) {
+        self.start_table(builder);
         let line = line.to_lowercase();
         for separator in SEPARATORS {
             let names = cells(&line, separator);
@@ -119,13 +131,13 @@ impl Ucx {
                 let labels = places.into_iter().min().unwrap_or_default();
                 self.table.layout = Layout::Csv(separator, labels, places);
                 self.table.rank = names[places[1]].strip_suffix(COLUMNS[1]).and_then(number);
-                return Ok(());
+                return;
             }
         }
         // A line of prose that merely mentions `overall_lat` is not a header.
-        match line.contains("overall_bw") {
-            true => Err(format!("ucx_perftest's CSV needs the columns {}", COLUMNS.join(","))),
-            false => Ok(()),
+        if line.contains("overall_bw") {
+            builder
+                .leave_out(&format!("ucx_perftest's CSV needs the columns {}", COLUMNS.join(",")));
         }
     }
 
@@ -147,12 +159,12 @@ impl Ucx {
                 }
                 return Ok(());
             }
-            (Layout::Finals, [first, rest @ ..])
+            (Layout::Finals | Layout::Unmarked, [first, rest @ ..])
                 if !rest.is_empty() && rest.iter().all(is_figure) =>
             {
                 // A label may be a number, so only the number of words shows whether there is one.
                 match is_figure(first) && ![4, 8].contains(&rest.len()) {
-                    true => (Vec::new(), words),
+                    true => (self.table.labels.clone(), words),
                     false => (first.split('/').map(String::from).collect(), rest.into()),
                 }
             }
@@ -184,11 +196,15 @@ impl Ucx {
                 return Ok(());
             }
         };
-        let imported = row.imported_row(&self.table, &labels, builder)?;
-        // Without OpenMP, an interim row of the CSV has no mark. It is recognised only when the next
-        // row of the same test has a higher iteration count.
+        self.banner.drain(..).for_each(|line| self.table.test.read_banner(&line));
+        let Some(imported) = row.imported_row(&self.table, &labels, builder)? else {
+            builder.leave_out("the output has no size, and it cannot be inferred from bandwidth and rate; give --size");
+            return Ok(());
+        };
+        // An interim row of an older table has no mark, and nor has one of the CSV without OpenMP. It
+        // is recognised only when the next row of the same test has a higher iteration count.
         let previous = self.previous.replace((labels.clone(), imported.iterations));
-        if matches!(self.table.layout, Layout::Csv(..))
+        if matches!(self.table.layout, Layout::Csv(..) | Layout::Unmarked)
             && previous
                 .is_some_and(|(before, count)| before == labels && count < imported.iterations)
             && builder.imported_rows.last().is_some_and(|last| last.case == imported.case)

@@ -74,14 +74,14 @@ impl Row {
         stated: &[u64],
         builder: &ImportBuilder,
         notes: &mut Vec<String>,
-    ) -> Result<u64, String> {
+    ) -> Result<Option<u64>, String> {
         let implied =
             self.bandwidth.map(|speed| speed.times(self.time).times(Figure::exactly(1e-9)));
         let fits = |size: &u64| {
             implied.is_none_or(|implied| implied.admits(Figure::exactly(*size as f64)))
         };
         if let Some(size) = stated.iter().copied().chain(builder.hints.size).find(fits) {
-            return Ok(size);
+            return Ok(Some(size));
         }
         if let (Some(given), Some(implied)) = (builder.hints.size, implied) {
             let (given, implied) = (format_size(given), format_bytes(implied.value));
@@ -95,24 +95,25 @@ impl Row {
         let tight = implied.filter(|implied| implied.high < implied.low * LOOSEST_SIZE);
         let loosened =
             |size: Figure| Figure { low: size.low * 0.9999, high: size.high * 1.0001, ..size };
-        tight.and_then(|size| size.roundest().or(loosened(size).roundest())).ok_or_else(|| {
-            "the output has no size, and it cannot be inferred from bandwidth and rate; give --size".into()
-        })
+        Ok(tight.and_then(|size| size.roundest().or(loosened(size).roundest())))
     }
 
+    /// Returns `None` if the size cannot be found.
     pub(super) fn imported_row(
         &self,
         table: &Table,
         labels: &[String],
         builder: &ImportBuilder,
-    ) -> Result<ImportedRow, String> {
+    ) -> Result<Option<ImportedRow>, String> {
         let (test, label) = (&table.test, labels.join("/"));
         let mut imported = ImportedRow::new("ucx_perftest", "ucx");
         let stated: Vec<u64> =
             labels.iter().filter_map(|label| size_in(label)).chain(test.size).collect();
         // If the bandwidth is 0.00, there is no way to check whether a number in a label is the size.
         let stated = if self.bandwidth.is_some() { &stated[..] } else { test.size.as_slice() };
-        let size = self.size(stated, builder, &mut imported.reported.notes)?;
+        let Some(size) = self.size(stated, builder, &mut imported.reported.notes)? else {
+            return Ok(None);
+        };
         // Labels that are sizes are dropped, so that a batch over several sizes is one line in a
         // plot.
         let others: Vec<&str> = labels
@@ -163,6 +164,6 @@ impl Row {
         (imported.case.size, imported.case.threads) = (size, self.threads);
         imported.case.env = Sides::from_fn(|_| test.env.clone());
         imported.iterations = self.iterations.saturating_mul(self.threads.into());
-        Ok(imported)
+        Ok(Some(imported))
     }
 }

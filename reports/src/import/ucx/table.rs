@@ -22,6 +22,8 @@ pub enum Layout {
     Stages,
     /// With -f, only the final row of each test is printed.
     Finals,
+    /// Before UCX 1.9, nothing marks the last row of a test.
+    Unmarked,
     /// With -v, the output is CSV. The fields are the separator, the number of labels, and the
     /// positions of the [`super::COLUMNS`].
     Csv(char, usize, [usize; 8]),

@@ -4,10 +4,10 @@ mod setup;
 
 use std::collections::BTreeMap;
 
-use bench_core::Result;
 use bench_core::model::case::{Case, Mode, TrialLength};
 use bench_core::model::histogram::Histogram;
 use bench_core::model::record::{Interval, Measurement};
+use bench_core::{Result, Side};
 use serde_json::{Map, Value, json};
 
 use super::{MEBIBYTE, percentile_us};
@@ -24,6 +24,10 @@ pub const WAITING: &str = "
 pub struct Style {
     pub gigabits: bool,
     pub hides_peak: bool,
+    /// The side whose CPU use is added to each row, if any.
+    pub cpu_use_of: Option<Side>,
+    /// With `-C`, the CPU cycles in a microsecond.
+    pub cycles_per_us: Option<f64>,
     /// The only value to print, if `--output` selects one: `bandwidth`, `message_rate` or `latency`.
     pub only: Option<&'static str>,
 }
@@ -33,6 +37,7 @@ pub struct Row {
     size: u64,
     iterations: u64,
     results: Results,
+    cpu_percent: Option<f64>,
     style: Style,
 }
 
@@ -55,7 +60,7 @@ impl Style {
 
     pub fn heading(&self, case: &Case) -> String {
         let unit = self.unit();
-        match case.mode {
+        let columns = match case.mode {
             Mode::Bandwidth => format!(
                 " #bytes     #iterations    BW peak[{unit}]    BW average[{unit}]   MsgRate[Mpps]"
             ),
@@ -63,7 +68,42 @@ impl Style {
             _ => " #bytes #iterations    t_min[usec]    t_max[usec]  t_typical[usec]    t_avg[usec]    \
                   t_stdev[usec]   99% percentile[usec]   99.9% percentile[usec] "
                 .into(),
-        }
+        };
+        columns + self.cpu_use_of.map_or("", |_| "    CPU_Util[%]")
+    }
+
+    /// Lists latencies as `-H` and `-U` do.
+    pub fn listing(&self, nanoseconds: impl Iterator<Item = u64>) -> String {
+        let (unit, scale) = self.cycles_per_us.map_or(("usec", 1.0), |cycles| ("cycles", cycles));
+        let line = |(index, ns): (usize, u64)| {
+            format!("\n{}, {}", index + 1, (ns as f64 * scale).round() / 1e3)
+        };
+        format!("#, {unit}{}", nanoseconds.enumerate().map(line).collect::<String>())
+    }
+
+    /// The tables that `--report-both` adds on `side`: one for its own operations, and one for those
+    /// of the other side.
+    pub fn directions(
+        self,
+        case: &Case,
+        measurement: &Measurement,
+        side: Side,
+    ) -> Result<Option<String>> {
+        let Some(elapsed_ns) = measurement.side_elapsed_ns else { return Ok(None) };
+        let table = |(title, side): (&str, Side)| {
+            let (operations, elapsed_ns) = (measurement.operations / 2, elapsed_ns[side]);
+            let own = Measurement {
+                operations,
+                elapsed_ns,
+                intervals: Vec::new(),
+                ..measurement.clone()
+            };
+            let (heading, row) = (self.heading(case), self.row(case, &own)?.text());
+            Ok(format!("{RULE}\n\n {title} results: \n{RULE}\n{heading}\n{row}"))
+        };
+        let tables: Result<Vec<_>> =
+            [("Local", side), ("Remote", side.other())].into_iter().map(table).collect();
+        Ok(Some(tables?.join("\n")))
     }
 
     pub fn row(self, case: &Case, measurement: &Measurement) -> Result<Row> {
@@ -85,10 +125,16 @@ impl Style {
                 [50.0, 99.0, 99.9, 100.0].map(|percent| percentile_us(&histogram, percent));
             let min = histogram.min().unwrap_or_default() as f64 / 1e3;
             let (average, stdev) = (mean_ns / 1e3, histogram.stdev() / 1e3);
+            let [min, max, typical, average, stdev, p99, p999] =
+                [min, max, typical, average, stdev, p99, p999]
+                    .map(|us| us * self.cycles_per_us.unwrap_or(1.0));
             Results::Latency { min, max, typical, average, stdev, p99, p999 }
         };
+        let cpu_percent = self
+            .cpu_use_of
+            .map(|side| 100.0 * measurement.sides[side].cpu_use / f64::from(case.threads));
         let iterations = iterations / if case.bidirectional { 2 } else { 1 };
-        Ok(Row { size: case.size, iterations, results, style: self })
+        Ok(Row { size: case.size, iterations, results, cpu_percent, style: self })
     }
 }
 
@@ -108,7 +154,7 @@ impl Row {
         if let Some((_, value)) = self.only() {
             return format!("{value:.6}");
         }
-        match self.results {
+        let cells = match self.results {
             Results::Bandwidth { peak, average, rate } if self.style.gigabits && average < 0.1 => {
                 format!(
                     " {size:<7}    {iterations}           {peak:<7.6}            {average:<7.6}            \
@@ -128,7 +174,8 @@ impl Row {
                     " {size:<7}       {iterations}            {average:<7.2}        {per_s:<7.2}"
                 )
             }
-        }
+        };
+        cells + &self.cpu_percent.map(|percent| format!("\t    {percent:<3.2}")).unwrap_or_default()
     }
 
     /// Returns a message if the bandwidth or the message rate is below its minimum.
@@ -153,7 +200,9 @@ impl Row {
             }
         };
         (row["MsgSize"], row["n_iterations"]) = (self.size.into(), self.iterations.into());
-        if let Some((key, value)) = self.only() {
+        for (key, value) in
+            self.only().into_iter().chain(self.cpu_percent.map(|percent| ("CPU_util", percent)))
+        {
             row[key] = value.into();
         }
         row

@@ -54,6 +54,7 @@ impl Setup<'_> {
             Op::Get => "RDMA_Read",
             Op::FetchAdd => "Atomic FETCH_AND_ADD",
             Op::CompareSwap => "Atomic CMP_AND_SWAP",
+            _ if self.option("send").is_some() => "Send_imm",
             _ => "Send",
         };
         let both = if self.case.bidirectional { "Bidirectional " } else { "" };
@@ -63,7 +64,19 @@ impl Setup<'_> {
     }
 
     fn connection(&self) -> &'static str {
-        if self.option("qp-type") == Some("ud") { "UD" } else { "RC" }
+        match self.option("qp-type") {
+            Some("ud") => "UD",
+            Some("uc") => "UC",
+            _ => "RC",
+        }
+    }
+
+    fn queue_pairs(&self) -> u64 {
+        self.count("qps") * u64::from(self.case.threads)
+    }
+
+    fn switch_of(&self, option: &str) -> &'static str {
+        switch(self.option(option).is_some())
     }
 
     /// The settings that apply to this test, each with its label, its JSON key, its value and its
@@ -84,6 +97,12 @@ impl Setup<'_> {
             ("TX depth", "TX_depth", sends.then(|| depth.into()), ""),
             ("Post List", "Post_List", (list > 1).then(|| list.into()), ""),
             ("RX depth", "RX_depth", number("receives", receives), ""),
+            (
+                "Recv Post List",
+                "Recv_Post_List",
+                Some(self.count("receive-list")).filter(|&len| len > 1).map(Value::from),
+                "",
+            ),
             (
                 "CQ Moderation",
                 "CQ_Moderation",
@@ -142,11 +161,12 @@ impl Setup<'_> {
         if self.option("wait") == Some("event") {
             text += &format!(" Test with events. Using {device}_comp0\n");
         }
-        let (qps, connection) = (self.count("qps"), self.connection());
+        let (qps, connection) = (self.queue_pairs(), self.connection());
+        let (dual, srq) = (self.switch_of("second-port"), self.switch_of("srq"));
         text += &format!(
-            " Dual-port       : OFF\t\tDevice         : {device}\n \
+            " Dual-port       : {dual}\t\tDevice         : {device}\n \
              Number of qps   : {qps}\t\tTransport type : IB\n \
-             Connection type : {connection}\t\tUsing SRQ      : OFF\n"
+             Connection type : {connection}\t\tUsing SRQ      : {srq}\n"
         );
         for (label, _, value, unit) in self.details() {
             let width = if label.contains('\t') { 0 } else { 16 };
@@ -160,12 +180,12 @@ impl Setup<'_> {
     pub(super) fn json(&self) -> Value {
         let mut info = json!({
             "test": self.title().replace(' ', "_"),
-            "Dual_port": "OFF",
+            "Dual_port": self.switch_of("second-port"),
             "Device": self.fact("device"),
-            "Number_of_qps": self.count("qps"),
+            "Number_of_qps": self.queue_pairs(),
             "Transport_type": "IB",
             "Connection_type": self.connection(),
-            "Using_SRQ": "OFF",
+            "Using_SRQ": self.switch_of("srq"),
         });
         self.details().for_each(|(_, key, value, _)| info[key] = value);
         let owns_source = (self.side == Side::Initiator) != (self.case.op == Op::Get);

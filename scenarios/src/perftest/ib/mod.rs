@@ -1,34 +1,64 @@
 //! `ib_write_bw [FLAGS] [SERVER]` and the other `ib_*` commands.
 
+mod parameters;
 mod table;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use bench_core::measure::backend::Descriptor;
-use bench_core::model::case::{Case, Mode, Op, TrialLength, WINDOWS};
+use bench_core::model::case::{Case, Mode, Op};
 use bench_core::model::memory::{Memory, MemoryKind, SrcDst};
-use bench_core::model::options::Values;
 use bench_core::model::side::Settings;
 use bench_core::{Side, Sides};
 
-use super::flags::{self, Common, ParsedFlag, Request, Scope};
+use super::flags::{self, Common, Phrases, Request, Scope};
 use crate::entry::{ScenarioError, SourceLocation};
+use parameters::{
+    RateLimit, check, connections, counters, lists_latencies, memory, options, rate_limit, sizes,
+    test, warnings,
+};
 use table::{FLAGS, OPTIONS, TOOLS};
 
 const PORT: u16 = 18515;
-const MAX_SIZE: u64 = 1 << 31;
 const MAX_MODERATED: u64 = 8 << 10;
-const MAX_SECONDS: u64 = 1 << 24;
 
-pub fn is_tool(name: &str) -> bool {
-    TOOLS.iter().any(|(tool, ..)| *tool == name)
+pub fn tools() -> impl Iterator<Item = &'static str> {
+    TOOLS.iter().map(|(tool, ..)| *tool)
+}
+
+pub fn phrases() -> Phrases {
+    let mut phrases = flags::phrases(&[
+        ("`iterations` or `duration`", "-n or -D"),
+        ("a longer `warmup` or `duration`", "a longer -f or -D"),
+        ("other `cpus`", "other cores with --pin_cores"),
+        ("`cpus`", "--pin_cores"),
+        ("`window`", "-t"),
+        ("`size`", "-s"),
+        ("`working-set`", "-s"),
+        ("`rate`", "--rate_limit"),
+        ("set gid-index", "set -x"),
+        ("qp-type=rc", "-c RC"),
+    ]);
+    let options =
+        OPTIONS.iter().map(|(flag, name, _)| (format!("the option `{name}`"), (*flag).into()));
+    phrases.extend(options);
+    phrases
 }
 
 pub struct Command {
     pub common: Common,
     /// Whether the test is repeated until the run is interrupted.
     pub endless: bool,
+    /// Whether the server starts the operations.
+    pub is_reversed: bool,
+    pub numa_node: Option<u32>,
+    pub reports_cpu_use: bool,
+    pub reports_both: bool,
+    pub prints_sorted: bool,
+    pub prints_unsorted: bool,
+    pub in_cycles: bool,
+    /// The files of port counters, relative to a port's folder in sysfs.
+    pub counters: Vec<String>,
     pub gigabits: bool,
     pub hides_peak: bool,
     /// The only result to print, from `--output`: `bandwidth`, `message_rate` or `latency`.
@@ -44,157 +74,21 @@ pub struct Command {
     pub options: Settings,
     memory: Memory,
     sizes: Vec<u64>,
+    rate_limit: Option<RateLimit>,
     /// The test, without the settings that each end chooses for itself.
     test: Case,
 }
 
-fn help(tool: &str) -> String {
+fn help(tool: &str, op: Op) -> String {
     let introduction = format!(
         "perftest's {tool}, run and verified by putget. Both ends must be putget.\n\n\
          Usage: putget {tool} [FLAGS]          the server\n       \
          putget {tool} [FLAGS] SERVER   the client"
     );
+    // Scripts read the connection types from this line, in the form that perftest gives it.
+    let usage = format!("--connection=<{}>", connections(op).join("/"));
     flags::help(&introduction, FLAGS)
-}
-
-/// Refuses a flag that this command cannot obey.
-fn check(parsed: &ParsedFlag, op: Op, mode: Mode) -> Result<(), String> {
-    let is_latency = mode == Mode::Latency;
-    let pulls = op == Op::Get || op.is_atomic();
-    let only_for = match parsed.name() {
-        "-q" | "-l" if parsed.value == "1" => return Ok(()),
-        "-b" | "-q" | "-l" | "-N" | "-w" | "-y" if is_latency => "bandwidth tests",
-        "-a" if op.is_atomic() => "tests of writes, reads and sends",
-        "-I" if pulls => "writes and sends",
-        "-o" if !pulls => "reads and atomics",
-        "-A" if !op.is_atomic() => "ib_atomic_bw and ib_atomic_lat",
-        "--write_with_imm" if op != Op::Put => "ib_write_bw and ib_write_lat",
-        _ => return Ok(()),
-    };
-    Err(format!("{} is only for {only_for}", parsed.name()))
-}
-
-/// Returns the back-end options that the flags of this scope set.
-fn options(common: &Common, scope: Scope, verbs: &Descriptor) -> Result<Settings, String> {
-    let mut options = Settings::new();
-    for parsed in common.parsed.iter().filter(|parsed| parsed.scope() == scope) {
-        let Some((_, name, fixed)) = OPTIONS.iter().find(|(flag, ..)| *flag == parsed.name())
-        else {
-            continue;
-        };
-        let spec = verbs.options.iter().find(|spec| spec.name == *name).expect("verbs has it");
-        let value = match spec.values {
-            _ if !fixed.is_empty() => (*fixed).into(),
-            Values::Number { min, max, .. } => parsed.number(min..=max)?.to_string(),
-            _ => spec.read(&parsed.value).map_err(|message| parsed.fault(message))?,
-        };
-        options.insert((*name).into(), value);
-    }
-    Ok(options)
-}
-
-fn memory(common: &Common) -> Result<Memory, String> {
-    let Some(cuda) = common.last("--use_cuda") else {
-        if let Some(flag) = ["--use_cuda_dmabuf", "--cuda_mem_type"].iter().find(|f| common.has(f))
-        {
-            return Err(format!("{flag} needs --use_cuda"));
-        }
-        return Ok(Memory::of(if common.has("--use_hugepages") {
-            MemoryKind::Huge
-        } else {
-            MemoryKind::Host
-        }));
-    };
-    if common.has("--use_hugepages") {
-        return Err("--use_cuda and --use_hugepages cannot be combined; leave one out".into());
-    }
-    let kind =
-        common.last("--cuda_mem_type").map(|parsed| parsed.choice(&["0", "1"])).transpose()?;
-    let device = if cuda.value.is_empty() { 0 } else { cuda.number(0..=1023)? as u16 };
-    let kind = if kind == Some("1") { MemoryKind::CudaManaged } else { MemoryKind::Cuda };
-    Ok(Memory::on_gpu(kind, device))
-}
-
-fn sizes(common: &Common, test: &Case) -> Result<Vec<u64>, String> {
-    let size = common.last("-s").map(|parsed| parsed.size(&parsed.value, 1..=MAX_SIZE));
-    Ok(match size.transpose()? {
-        _ if common.has("-a") => (1..=23).map(|power| 1 << power).collect(),
-        Some(8) | None if test.op.is_atomic() => vec![8],
-        Some(_) if test.op.is_atomic() => return Err("atomics are 8 bytes; leave -s out".into()),
-        Some(size) => vec![size],
-        None => vec![if test.mode == Mode::Latency { 2 } else { 64 << 10 }],
-    })
-}
-
-fn test(common: &Common, op: Op, mode: Mode, verbs: &Descriptor) -> Result<Case, String> {
-    let number = |name, range| common.last(name).map(|parsed| parsed.number(range)).transpose();
-    let choice = |name, choices| common.last(name).map(|parsed| parsed.choice(choices)).transpose();
-    let swaps = choice("-A", &["FETCH_AND_ADD", "CMP_AND_SWAP"])? == Some("CMP_AND_SWAP");
-    let mut case = Case::new("verbs", if swaps { Op::CompareSwap } else { op }, mode, 8);
-    case.bidirectional = common.has("-b");
-
-    let mut options = options(common, Scope::Test, verbs)?;
-    match choice("-c", &["RC", "UD", "UC", "XRC", "DC", "SRD"])? {
-        None | Some("RC") => {}
-        Some("UD") if op != Op::Send => return Err("-c UD supports only sends; use -c RC".into()),
-        Some("UD") if common.has("-R") => return Err("-c UD needs no connection; drop -R".into()),
-        Some("UD") => _ = options.insert("qp-type".into(), "ud".into()),
-        Some(other) => return Err(format!("putget lacks -c {other}; the nearest is -c RC")),
-    }
-    case.options = Sides::from_fn(|_| options.clone());
-
-    let qps = options.get("qps").and_then(|text| text.parse().ok()).unwrap_or(1);
-    let usual_iterations = if (op, mode) == (Op::Put, Mode::Bandwidth) { 5000 } else { 1000 };
-    let iterations = number("-n", 1..=1 << 40)?.unwrap_or(usual_iterations);
-    let mut depth = number("-t", 1..=u64::from(*WINDOWS.end()))?.unwrap_or(128);
-    match (number("-D", 1..=MAX_SECONDS)?.map(Duration::from_secs), common.has("--run_infinitely"))
-    {
-        (time, true) => {
-            case.effort.length = TrialLength::Duration(time.unwrap_or(Duration::from_secs(5)))
-        }
-        (Some(time), false) => {
-            let margin =
-                number("-f", 0..=time.as_secs() - 1)?.map_or(time / 4, Duration::from_secs);
-            case.effort.length = TrialLength::Duration(time - margin);
-            case.effort.warmup = Some(TrialLength::Duration(margin));
-        }
-        (None, false) => {
-            case.effort.length = TrialLength::Iterations(iterations * qps);
-            depth = depth.min(iterations);
-        }
-    }
-    if common.has("--run_infinitely") {
-        // Each row is one trial. Keep the warm-up short, so that the measurement covers nearly all of
-        // the time between two rows.
-        case.effort.warmup = Some(TrialLength::Duration(Duration::from_millis(10)));
-    }
-    if mode == Mode::Bandwidth {
-        let window = u32::try_from(depth * qps).ok().filter(|window| WINDOWS.contains(window));
-        case.window =
-            window.ok_or(format!("-t times -q is at most {}; lower one", WINDOWS.end()))?;
-    }
-    Ok(case)
-}
-
-fn warnings(common: &Common, test: &Case) -> Vec<String> {
-    let (endless, is_latency) = (common.has("--run_infinitely"), test.mode == Mode::Latency);
-    let receives = test.op == Op::Send || common.has("--write_with_imm") || test.is_ping_pong();
-    let idle = [
-        ("-z", true, "putget's two ends always talk over TCP"),
-        ("-s", common.has("-a"), "-a chooses the sizes"),
-        ("-n", common.has("-D") || endless, "the test runs for a time"),
-        (
-            "-f",
-            !common.has("-D") || endless,
-            "it applies only with -D and without --run_infinitely",
-        ),
-        ("-t", is_latency, "a latency test has one operation in flight"),
-        ("-Q", is_latency, "a latency test has one operation in flight"),
-        ("--report_gbits", is_latency, "a latency test prints no bandwidth"),
-        ("-r", !receives, "this test posts no receives"),
-    ];
-    let idle = idle.into_iter().filter(|&(flag, is_idle, _)| is_idle && common.has(flag));
-    idle.map(|(flag, _, why)| format!("{flag} has no effect: {why}")).collect()
+        .replace(&format!("{:26}", "--connection TYPE"), &format!("{usage:26}"))
 }
 
 impl Command {
@@ -211,7 +105,7 @@ impl Command {
         let &(_, op, mode) = found.ok_or_else(|| format!("perftest has no {tool}"))?;
         let common = Common::read(words, FLAGS, PORT, ["-p", "--ipv6-addr", "--pin_cores"])?;
         if common.has("-h") {
-            return Ok(Request::Print(help(tool)));
+            return Ok(Request::Print(help(tool, op)));
         } else if common.has("-V") {
             return Ok(Request::Print(format!("Version: putget {}", env!("CARGO_PKG_VERSION"))));
         } else if common.has("-a") && common.has("--run_infinitely") {
@@ -222,15 +116,34 @@ impl Command {
         let (test, memory) = (test(&common, op, mode, verbs)?, memory(&common)?);
         let mut options = options(&common, Scope::Own, verbs)?;
         if memory.kind == MemoryKind::Cuda {
-            let method = if common.has("--use_cuda_dmabuf") { "dmabuf" } else { "peermem" };
+            let methods = [("--use_data_direct", "data-direct"), ("--use_cuda_dmabuf", "dmabuf")];
+            let method = methods
+                .iter()
+                .find(|(flag, _)| common.has(flag))
+                .map_or("peermem", |named| named.1);
             options.insert("gpu-registration".into(), method.into());
         }
+        if let Some(address) = common.address.filter(|_| common.has("-R")) {
+            options.insert("address".into(), address.to_string());
+        }
+        let numa_node =
+            common.last("--numa_node").map(|parsed| parsed.number(0..=1023)).transpose()?;
+        let lists = mode == Mode::Latency && lists_latencies(&common);
         let outputs: &[_] =
             if mode == Mode::Latency { &["latency"] } else { &["bandwidth", "message_rate"] };
         let floor = |name| common.last(name).map_or(Ok(0.0), |parsed| parsed.real(1e12));
         let json = common.last("--out_json_file").map(|parsed| parsed.value.as_str());
         Ok(Request::Run(Self {
             endless: common.has("--run_infinitely"),
+            is_reversed: common.has("--reversed"),
+            numa_node: numa_node.map(|node| node as u32),
+            reports_cpu_use: common.has("--cpu_util"),
+            reports_both: common.has("--report-both"),
+            prints_sorted: lists && common.has("-H"),
+            prints_unsorted: lists && common.has("-U"),
+            in_cycles: common.has("-C"),
+            counters: counters(&common)?,
+            rate_limit: rate_limit(&common)?,
             gigabits: common.has("--report_gbits"),
             hides_peak: common.has("-N"),
             only: common.last("--output").map(|parsed| parsed.choice(outputs)).transpose()?,
@@ -248,13 +161,14 @@ impl Command {
 
     /// Returns the client's test as one case for each size, with each end's own settings.
     pub fn cases(&self, server: &Self) -> Vec<Case> {
-        let (mut case, ends) = (self.test.clone(), Sides { initiator: self, target: server });
-        let (near, far) = (self.memory, server.memory);
+        let [initiator, target] = if self.is_reversed { [server, self] } else { [self, server] };
+        let (mut case, ends) = (self.test.clone(), Sides { initiator, target });
+        let (near, far) = (initiator.memory, target.memory);
         case.memory = match case.op {
             Op::Get => SrcDst { source: far, destination: near },
             _ => SrcDst { source: near, destination: far },
         };
-        let receives = server.options.get("receives").or(self.options.get("receives"));
+        let receives = target.options.get("receives").or(initiator.options.get("receives"));
         let needs_own_memory = near != far && case.posts(Side::Target);
         for side in Side::BOTH {
             let options = &mut case.options[side];
@@ -266,7 +180,14 @@ impl Command {
         }
         let cpus = Sides::from_fn(|side| ends[side].common.cpus.clone());
         case.cpus = (cpus != Sides::default()).then_some(cpus);
-        self.sizes.iter().map(|&size| self.moderated(Case { size, ..case.clone() })).collect()
+        let of_size = |&size: &u64| {
+            let rate = self.rate_limit.map(|limit| match limit {
+                RateLimit::BytesPerSecond(rate) => rate / size as f64,
+                RateLimit::MessagesPerSecond(rate) => rate,
+            });
+            self.moderated(Case { size, rate, ..case.clone() })
+        };
+        self.sizes.iter().map(of_size).collect()
     }
 
     /// Applies perftest's rules for CQ moderation to a bandwidth test.
@@ -276,7 +197,7 @@ impl Command {
         }
         let number = |name| case.option(name).and_then(|text| text.parse::<u32>().ok());
         let is_always = ["-a", "-e"].iter().any(|flag| self.common.has(flag))
-            || case.option("qp-type").is_some();
+            || case.option("qp-type") == Some("ud");
         let usual = if case.size <= MAX_MODERATED || is_always { 100 } else { 1 };
         let wanted = number("cq-moderation").or(number("post-list").filter(|&count| count > 1));
         let moderation = wanted.unwrap_or(usual).min(case.window / number("qps").unwrap_or(1));

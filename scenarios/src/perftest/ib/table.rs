@@ -2,7 +2,7 @@
 
 use bench_core::model::case::{Mode, Op};
 
-use crate::perftest::flags::{Flag, HELP, OUT, lacking, own, test};
+use crate::perftest::flags::{BIND, Flag, HELP, OUT, lacking, own, test};
 
 pub const TOOLS: &[(&str, Op, Mode)] = &[
     ("ib_write_bw", Op::Put, Mode::Bandwidth),
@@ -22,7 +22,7 @@ pub const FLAGS: &[Flag] = &[
     test("-D --duration", "SECONDS", "run for a time instead"),
     test("-f --margin", "SECONDS", "the part of -D that is warm-up [a quarter]"),
     test("--run_infinitely", "", "print a row every -D seconds [5], until Ctrl-C"),
-    test("-c --connection", "TYPE", "RC, or UD for sends [RC]"),
+    test("-c --connection", "TYPE", "the type of queue pair [RC]"),
     test("-q --qp", "COUNT", "queue pairs [1]"),
     test("-t --tx-depth", "COUNT", "operations in flight on each queue pair [128]"),
     test("-l --post_list", "COUNT", "work requests in one call [1]"),
@@ -33,27 +33,60 @@ pub const FLAGS: &[Flag] = &[
     test("-z --comm_rdma_cm", "", "no effect: the ends always talk over TCP"),
     test("-A --atomic_type", "TYPE", "FETCH_AND_ADD or CMP_AND_SWAP [FETCH_AND_ADD]"),
     test("--write_with_imm", "", "write with an immediate, as ib_write_lat always does"),
+    test("--send_with_imm", "", "send with an immediate"),
+    test("--use-srq", "", "the queue pairs share one receive queue"),
+    test("-O --dualport", "", "a second thread runs the same test on port 2"),
+    test("--reversed", "", "the server starts the operations"),
+    test("--rate_limit", "RATE", "of each direction, kept by software"),
+    test("--rate_units", "UNIT", "g for Gb/sec, M for MiB/sec or p for messages a second [g]"),
+    test("--rate_limit_type", "TYPE", "SW; HW and PP are also kept by software"),
+    test("--burst_size", "COUNT", "no effect: each message has its own time to start"),
+    test("--typical_pkt_size", "BYTES", "no effect, for the same reason"),
     own("-p --port", "PORT", "[18515]"),
     own("--ipv6-addr", "", "talk over IPv6"),
+    BIND,
     own("-d --ib-dev", "DEVICE", "[the first with an active port]"),
     own("-i --ib-port", "PORT", "[the first active one]"),
     own("-x --gid-index", "INDEX", "[on RoCE, the one that routes to the other end]"),
+    own("--ipv6", "", "choose a GID that is an IPv6 address"),
+    own("--pkey_index", "INDEX", "[the first partition with full membership]"),
+    own("--flow_label", "LABELS", "for the queue pairs in turn, such as 1,2"),
+    own("-L --hop_limit", "COUNT", "[64]"),
+    own("--dlid", "LID", "[the other end's]"),
     own("-m --mtu", "BYTES", "[the port's]"),
     own("-S --sl", "LEVEL", "the service level [0]"),
     own("--tclass", "CLASS", "the traffic class [0]"),
     own("-T --tos", "CLASS", "the same"),
     own("-r --rx-depth", "COUNT", "receives posted on each queue pair [512 over all, or more]"),
+    own("--recv_post_list", "COUNT", "receives in one call [1]"),
+    own("--cqe_poll", "COUNT", "completions in one poll [32]"),
+    own("--mr_per_qp", "", "register the buffers once for each queue pair"),
     own("-o --outs", "COUNT", "outstanding reads and atomics [as many as both HCAs allow]"),
     own("-u --qp-timeout", "POWER", "4.096 us times two to this power [14]"),
     own("--retry_count", "COUNT", "[6]"),
     own("-e --events", "", "sleep until a completion, and do not poll"),
+    own("-X --vector", "NUMBER", "the completion vector [0]"),
     own("--use_cuda", "[N]", "buffers on this GPU [0], registered as peer memory"),
+    own("--use_cuda_bus_id", "ADDRESS", "buffers on the GPU at this PCI address"),
     own("--use_cuda_dmabuf", "", "register them as a dma-buf instead"),
+    own("--use_data_direct", "", "register them for the HCA's Data Direct link"),
     own("--cuda_mem_type", "TYPE", "0 for device memory, or 1 for managed, which needs --odp"),
     own("--use_hugepages", "", "buffers in reserved huge pages"),
     own("--odp", "", "on-demand paging"),
     own("--disable_pcie_relaxed", "", "no relaxed PCIe ordering"),
     own("--pin_cores", "CPUS", "[a core near the device]"),
+    own("--numa_node", "NODE", "run on the cores and in the memory of this node"),
+    own("--disable_numa", "", "no effect: each thread is always pinned"),
+    own("--cpu_util", "", "add the share of time that this end's thread ran"),
+    own("--report-both", "", "with -b, also print each direction"),
+    own("-H --report-histogram --report-histogrm", "", "print every latency, sorted"),
+    own("-U --report-unsorted", "", "print every latency, in order; on the client"),
+    own("-C --report-cycles", "", "latencies in CPU cycles"),
+    own(
+        "-W --report-counters",
+        "NAMES",
+        "print how port counters grew, such as hw_counters/sent_pkts",
+    ),
     own("--report_gbits", "", "Gb/sec, not MiB/sec"),
     own("-N --noPeak", "", "print 0 for the peak"),
     own("--output", "FIGURE", "print only bandwidth, message_rate or latency"),
@@ -65,55 +98,42 @@ pub const FLAGS: &[Flag] = &[
     own("--perform_warm_up", "", "always so"),
     own("--data_validation", "", "always so"),
     own("--use_old_post_send", "", "always so"),
+    own("--disable_dynamic_polling", "", "always so"),
+    own("--data_validation_debug", "", "always so: a failed test names the first wrong byte"),
+    own("--dont_xchg_versions", "", "no effect: both ends are the same putget"),
+    own("--force-link", "TYPE", "no effect: the port says which link layer it has"),
+    own("--wait_destroy", "SECONDS", "no effect: each test frees what it has made"),
     OUT,
     own("-V --version", "", "print putget's version"),
     HELP,
     lacking(
-        "-H --report-histogram --report-histogrm -U --report-unsorted -C --report-cycles",
-        "--out stores the measured times in a histogram and plots it",
+        "--latency_gap",
+        "for latency at a fixed rate use `putget run --transport verbs --rate RATE`",
     ),
-    lacking("--cpu_util", "--out stores each end's CPU use"),
-    lacking("--report-both --reversed", "run the test again with the hosts swapped"),
-    lacking(
-        "--rate_limit --rate_units --rate_limit_type --burst_size --typical_pkt_size --latency_gap",
-        "use `putget run --transport verbs --rate RATE`",
-    ),
-    lacking(
-        "--numa_node --disable_numa",
-        "memory is allocated on the NUMA node of the thread's core, so use --pin_cores",
-    ),
-    lacking("--use_cuda_bus_id", "use --use_cuda=N, or set CUDA_VISIBLE_DEVICES"),
+    lacking("--payload_file_path", "putget fills the buffers with a pattern that it can verify"),
     lacking(
         "--use_rocm --use_rocm_dmabuf --use_neuron --use_neuron_dmabuf --use_hl --use_mlu \
          --use_mlu_dmabuf --use_musa --use_musa_bus_id --use_musa_dmabuf --use_musa_pcie_mapping \
          --use_opencl --opencl_platform_id --use_ib_dm_dmabuf --use_cuda_pcie_mapping \
-         --use_data_direct --gpu_touch --mmap --mmap-offset --payload_file_path --use-null-mr",
+         --gpu_touch --mmap --mmap-offset --use-null-mr",
         "buffers can be in host memory, in huge pages (--use_hugepages) or on a GPU (--use_cuda)",
     ),
-    lacking("--ipv6", "choose an IPv6 GID with -x"),
-    lacking("-O --dualport --report-per-port", "run one test for each port, with -i"),
+    lacking("--report-per-port", "run one test for each port, with -i"),
     lacking("-g --mcg -M --MGID --connectionless", "the nearest is -c UD to one server"),
     lacking(
-        "--use-srq --recv_post_list",
-        "each queue pair has its own receive queue, and -r sets its depth",
-    ),
-    lacking("-W --report-counters", "read the counters in /sys/class/infiniband/*/ports/*/"),
-    lacking(
-        "-B -E -J -j -K -k -Y -Z -P -v -G -L --source_mac --dest_mac --source_ip --dest_ip \
-         --source_port --dest_port --ethertype --server --client --mac_fwd --use_rss --hop_limit \
+        "-B -E -J -j -K -k -Y -Z -P -v -G --source_mac --dest_mac --dest_ip \
+         --source_port --dest_port --ethertype --server --client --mac_fwd --use_rss \
          --remote_mac --local_mac --remote_ip --local_ip --remote_port --local_port --tcp \
          --raw_ipv6 --raw_mcast --promiscuous --sniffer --flows --flows_burst --reply_every \
          --vlan_en --vlan_pcp",
         "it is for raw Ethernet, and the nearest test is ib_send_bw -c UD",
     ),
     lacking(
-        "-X --vector --mr_per_qp --pkey_index --dlid --flow_label --force-link --bind_source_ip \
-         --dont_xchg_versions --wait_destroy --no_lock --send_with_imm --unsolicited_write \
-         --cqe_poll --disable_dynamic_polling --use_ooo --no_enhanced_reorder --congest_type \
+        "--no_lock --unsolicited_write --use_ooo --no_enhanced_reorder --congest_type \
          --log_dci_streams --log_active_dci_streams --tph_mem --cpu_id --ph --sig_offload \
          --sig_before --aes_xts --aes_block_size --encrypt_on_tx --kek_path --credentials_path \
-         --data_enc_keys_number --data_enc_key_app_path --data_validation_debug",
-        "leave it out to get the default behaviour",
+         --data_enc_keys_number --data_enc_key_app_path",
+        "it needs a feature of one vendor's NICs, so leave it out",
     ),
 ];
 
@@ -135,6 +155,19 @@ pub const OPTIONS: &[(&str, &str, &str)] = &[
     ("-l", "post-list", ""),
     ("-Q", "cq-moderation", ""),
     ("-I", "inline", ""),
+    ("--pkey_index", "pkey-index", ""),
+    ("--flow_label", "flow-label", ""),
+    ("-L", "hop-limit", ""),
+    ("--dlid", "dlid", ""),
+    ("--recv_post_list", "receive-list", ""),
+    ("--cqe_poll", "poll-batch", ""),
+    ("-X", "completion-vector", ""),
+    ("--use_cuda_bus_id", "gpu-bus-id", ""),
+    ("--ipv6", "gid-family", "ipv6"),
+    ("--mr_per_qp", "mr-per-qp", "on"),
+    ("--use-srq", "srq", "on"),
+    ("--send_with_imm", "send", "send-imm"),
+    ("-O", "second-port", "2"),
     ("-e", "wait", "event"),
     ("-R", "connect", "rdma-cm"),
     ("--odp", "odp", "on"),

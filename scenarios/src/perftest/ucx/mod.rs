@@ -3,6 +3,7 @@
 pub(super) mod batch;
 mod parameters;
 mod table;
+mod uct;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -12,11 +13,11 @@ use bench_core::model::memory::{Memory, SrcDst};
 use bench_core::model::units::format_size;
 use bench_core::{Side, Sides};
 
-use super::flags::{self, Common, Request};
+use super::flags::{self, Common, Phrases, Request};
 use crate::entry::{ScenarioError, SourceLocation};
 use crate::plan_size::{MAX_BYTES, MAX_CASES};
 use parameters::Parameters;
-use table::{FLAGS, KINDS};
+use table::{FLAGS, KINDS, UCT_KINDS};
 
 pub const NAME: &str = "ucx_perftest";
 const PORT: u16 = 13337;
@@ -46,6 +47,8 @@ pub struct Test {
 pub struct Named {
     pub description: &'static str,
     pub is_latency: bool,
+    /// The data layout, if it is a UCT test.
+    pub uct_layout: Option<&'static str>,
     /// The memory kinds of the send buffer and the receive buffer.
     pub memory: SrcDst<Memory>,
     pub size: u64,
@@ -54,16 +57,29 @@ pub struct Named {
 }
 
 fn help() -> String {
-    let names: Vec<&str> = KINDS.iter().map(|kind| kind.name).collect();
+    let names: Vec<&str> = KINDS.iter().chain(UCT_KINDS).map(|kind| kind.name).collect();
     let tests: Vec<String> = names.chunks(8).map(|names| names.join(" ")).collect();
     let introduction = format!(
-        "ucx_perftest's UCP tests, run and verified by putget. Both ends must be putget.\n\n\
+        "ucx_perftest's tests, run and verified by putget. Both ends must be putget.\n\n\
          Usage: putget {NAME} [FLAGS]                  the server\n       \
          putget {NAME} SERVER -t TEST [FLAGS]   the client\n       \
          putget {NAME} -l -t TEST [FLAGS]       both\n\nTests:\n  {}",
         tests.join("\n  ")
     );
     flags::help(&introduction, FLAGS)
+}
+
+pub fn phrases() -> Phrases {
+    flags::phrases(&[
+        ("`iterations` or `duration`", "-n"),
+        ("a longer `warmup` or `duration`", "a larger -w or -n"),
+        ("other `cpus`", "other cores with -c"),
+        ("`cpus`", "-c"),
+        ("`window`", "-O"),
+        ("`size`", "-s"),
+        ("`working-set`", "-s"),
+        ("with processes=1", "with -l"),
+    ])
 }
 
 impl Command {
@@ -97,6 +113,11 @@ impl Command {
         }))
     }
 
+    /// The device that `-d` names.
+    pub fn device(&self) -> Option<&str> {
+        self.common.last("-d").map(|parsed| parsed.value.as_str())
+    }
+
     pub fn rank(&self) -> f64 {
         self.parameters.rank
     }
@@ -106,10 +127,12 @@ impl Command {
         Some(Named {
             description: kind.description,
             is_latency: kind.is_latency(),
+            uct_layout: kind.is_uct().then(|| parameters.uct.layout()[2]),
             memory: parameters.memory,
             size: parameters.size(),
             window: parameters.window(kind),
-            am_header: (kind.op == Op::Am).then_some(parameters.header),
+            am_header: (kind.op == Op::Am && !kind.is_uct())
+                .then(|| parameters.header.unwrap_or(0)),
         })
     }
 
@@ -175,7 +198,8 @@ impl Command {
         let mut parsed = lines.iter().flat_map(|line| &line.parsed);
         parsed.try_for_each(|parsed| parameters.apply(parsed)).map_err(|e| location.error(e))?;
         let unnamed = || location.error("no test is named; add one such as -t tag_lat, or see -h");
-        let mut case = parameters.case(parameters.kind.ok_or_else(unnamed)?, warnings);
+        let case = parameters.case(parameters.kind.ok_or_else(unnamed)?, warnings);
+        let mut case = case.map_err(|message| location.error(message))?;
         if parameters.rank != self.rank() {
             warnings.insert(
                 "a batch line's -R differs from the percentile in the column's title".into(),

@@ -10,7 +10,8 @@ use bench_core::model::choices;
 use bench_core::model::memory::{self, Memory, SrcDst};
 use bench_core::model::side::Settings;
 
-use super::table::{KINDS, Kind, UCT_TESTS};
+use super::table::{KINDS, Kind, UCT_KINDS};
+use super::uct::UctParameters;
 use crate::perftest::flags::ParsedFlag;
 
 const MAX_ITERATIONS: u64 = 1_000_000_000_000;
@@ -33,12 +34,11 @@ pub struct Parameters {
     /// The memory kinds of the send buffer and the receive buffer.
     pub memory: SrcDst<Memory>,
     is_iov: SrcDst<bool>,
-    pub header: u64,
+    pub header: Option<u64>,
     pub rank: f64,
     /// The back end's options that flags set, each with its flag.
     options: Vec<(&'static str, &'static str, ParsedFlag)>,
-    /// Warnings about flags that have no effect on any UCP test.
-    idle: Vec<String>,
+    pub uct: UctParameters,
 }
 
 impl Default for Parameters {
@@ -54,24 +54,19 @@ impl Default for Parameters {
             threads: 1,
             memory: SrcDst { source: host, destination: host },
             is_iov: SrcDst::default(),
-            header: 0,
+            header: None,
             rank: 50.0,
             options: Vec::new(),
-            idle: Vec::new(),
+            uct: UctParameters::default(),
         }
     }
 }
 
 fn kind(parsed: &ParsedFlag) -> Result<Kind, String> {
-    if let Some((_, nearest)) = UCT_TESTS.iter().find(|(name, _)| *name == parsed.value) {
-        return Err(parsed.fault(format!(
-            "putget has no UCT tests; the nearest is -t {nearest}, with UCX_TLS for -x and \
-             UCX_NET_DEVICES for -d"
-        )));
-    }
-    let names: Vec<&str> = KINDS.iter().map(|kind| kind.name).collect();
+    let all = || KINDS.iter().chain(UCT_KINDS);
+    let names: Vec<&str> = all().map(|kind| kind.name).collect();
     let name = choices::choose("test", &parsed.value, &names).map_err(|e| parsed.fault(e))?;
-    Ok(*KINDS.iter().find(|kind| kind.name == name).expect("it was chosen from these"))
+    Ok(*all().find(|kind| kind.name == name).expect("it was chosen from these"))
 }
 
 fn segments(parsed: &ParsedFlag) -> Result<Vec<u64>, String> {
@@ -98,6 +93,9 @@ impl Parameters {
     /// Applies one flag. Flags that do not describe the test are ignored.
     pub fn apply(&mut self, parsed: &ParsedFlag) -> Result<(), String> {
         let pair = || parsed.value.split_once(',');
+        if self.uct.apply(parsed)? {
+            return Ok(());
+        }
         match parsed.name() {
             "-t" => self.kind = Some(kind(parsed)?),
             "-s" => self.segments = segments(parsed)?,
@@ -106,15 +104,12 @@ impl Parameters {
             "-w" => self.warmup = parsed.number(0..=MAX_ITERATIONS)?,
             "-O" => self.window = narrow(parsed, &WINDOWS, 0)?,
             "-T" => self.threads = narrow(parsed, &THREADS, 1)?,
-            "-H" => self.header = parsed.size(&parsed.value, 0..=1 << 20)?,
+            "-H" => self.header = Some(parsed.size(&parsed.value, 0..=1 << 20)?),
             "-R" => self.rank = parsed.real(100.0)?,
             "-m" => {
                 let (send, receive) = pair().unwrap_or((&parsed.value, &parsed.value));
                 let read = |text: &str| text.parse().map_err(|message| parsed.fault(message));
                 self.memory = SrcDst { source: read(send)?, destination: read(receive)? };
-            }
-            "-D" if ["short", "shortiov", "bcopy", "zcopy"].contains(&parsed.value.as_str()) => {
-                self.idle.push(format!("{parsed} has no effect: UCP picks its protocols itself"));
             }
             "-D" => {
                 let is_iov = |text| match choices::choose("layout", text, &["contig", "iov"]) {
@@ -125,9 +120,6 @@ impl Parameters {
                 self.is_iov.source = is_iov(send.unwrap_or(&parsed.value))?;
                 self.is_iov.destination = receive.map_or(Ok(self.is_iov.destination), is_iov)?;
             }
-            "-d" => self.idle.push(format!("{parsed} has no effect on UCP; set UCX_NET_DEVICES")),
-            "-x" => self.idle.push(format!("{parsed} has no effect on UCP; set UCX_TLS")),
-            "-W" | "-A" => self.idle.push(format!("{parsed} has no effect on UCP")),
             _ => self.apply_option(parsed)?,
         }
         Ok(())
@@ -170,8 +162,9 @@ impl Parameters {
     }
 
     /// Builds the case, and adds a warning for each flag that has no effect on this test.
-    pub fn case(&self, kind: Kind, warnings: &mut BTreeSet<String>) -> Case {
-        let mut case = Case::new("ucx", kind.op, kind.mode, self.size());
+    pub fn case(&self, kind: Kind, warnings: &mut BTreeSet<String>) -> Result<Case, String> {
+        let transport = if kind.is_uct() { "uct" } else { "ucx" };
+        let mut case = Case::new(transport, kind.op, kind.mode, self.size());
         let SrcDst { source, destination } = self.memory;
         // A get moves data from the other end's receive buffer to the send buffer.
         case.memory = match kind.op {
@@ -187,25 +180,42 @@ impl Parameters {
         case.effort.warmup_limit = Some(MAX_WARMUP);
         let mut idle =
             |flag: &str| _ = warnings.insert(format!("{flag} has no effect on {}", kind.name));
-        let options = self.backend_options(kind, &mut idle);
         if self.window > 1 && kind.mode == Mode::Latency {
             idle("-O");
         }
-        if self.stride > 0 && !options.contains_key("layout") {
-            warnings.insert("-i has no effect without -D iov".into());
+        let options = if kind.is_uct() {
+            self.options.iter().for_each(|(.., parsed)| idle(&parsed.to_string()));
+            self.uct.options(kind, self.header, self.segments_option(), &mut idle)?
+        } else {
+            let options = self.ucp_options(kind, &mut idle);
+            warnings.extend(self.uct.warnings_for_ucp());
+            options
+        };
+        if self.stride > 0 && !options.contains_key("stride") {
+            warnings.insert("-i has no effect without -D iov on a UCP test".into());
         }
-        warnings.extend(self.idle.iter().cloned());
         case.options = Sides::from_fn(|_| options.clone());
-        case
+        Ok(case)
     }
 
-    fn backend_options(&self, kind: Kind, mut idle: impl FnMut(&str)) -> Settings {
+    /// The value of the option `segments`, if a message has several.
+    fn segments_option(&self) -> Option<String> {
+        match &self.segments[..] {
+            [_] => None,
+            [first, others @ ..] if others.iter().all(|other| other == first) => {
+                Some(self.segments.len().to_string())
+            }
+            all => Some(all.iter().map(u64::to_string).collect::<Vec<_>>().join("+")),
+        }
+    }
+
+    fn ucp_options(&self, kind: Kind, mut idle: impl FnMut(&str)) -> Settings {
         let mut options = Settings::new();
         let mut set = |name: &str, value: String| _ = options.insert(name.into(), value);
         if kind.name.starts_with("tag_sync") {
             set("sync", "on".into());
         }
-        match (kind.op, self.header) {
+        match (kind.op, self.header.unwrap_or(0)) {
             (_, 0) => {}
             (Op::Am, header) => set("am-header", header.to_string()),
             _ => idle("-H"),
@@ -231,12 +241,8 @@ impl Parameters {
             (true, true) => "iov",
         };
         set("layout", layout.into());
-        match &self.segments[..] {
-            [_] => {}
-            [first, others @ ..] if others.iter().all(|other| other == first) => {
-                set("segments", self.segments.len().to_string());
-            }
-            all => set("segments", all.iter().map(u64::to_string).collect::<Vec<_>>().join("+")),
+        if let Some(segments) = self.segments_option() {
+            set("segments", segments);
         }
         if self.stride > 0 {
             set("stride", self.stride.to_string());

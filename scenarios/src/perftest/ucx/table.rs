@@ -2,7 +2,7 @@
 
 use bench_core::model::case::{Mode, Op};
 
-use crate::perftest::flags::{Flag, HELP, OUT, lacking, own, test};
+use crate::perftest::flags::{BIND, Flag, HELP, OUT, lacking, own, test};
 
 pub const FLAGS: &[Flag] = &[
     test("-t", "TEST", "one of those above"),
@@ -15,7 +15,11 @@ pub const FLAGS: &[Flag] = &[
     test("-w", "COUNT", "warm-up iterations, for at most 100 ms [10000]"),
     test("-O", "COUNT", "operations in flight [32 in most bandwidth tests, else 1]"),
     test("-m", "SEND[,RECV]", "host, cuda or cuda-managed; also huge, pinned and cuda@1 [host]"),
-    test("-D", "SEND[,RECV]", "contig or iov [contig]"),
+    test(
+        "-D",
+        "SEND[,RECV]",
+        "UCP: contig or iov [contig]; UCT: short, shortiov, bcopy or zcopy [short]",
+    ),
     test("-i", "BYTES", "from the start of one segment of an iov to the next"),
     test("-R", "RANK", "the percentile to print [50]"),
     test("-T", "COUNT", "threads [1]"),
@@ -23,7 +27,7 @@ pub const FLAGS: &[Flag] = &[
     test("-C", "", "receive any tag"),
     test("-U", "", "probe before each tagged receive"),
     test("-r", "CALL", "receive streams by recv or recv_data [recv]"),
-    test("-H", "BYTES", "of header with each active message [0]"),
+    test("-H", "BYTES", "of header with each active message [UCP: 0; UCT: 8]"),
     test("-y", "", "copy every active message to the receive buffer"),
     test("-z", "", "pass the memory handle with each operation"),
     test("-B", "", "register memory without blocking"),
@@ -32,13 +36,18 @@ pub const FLAGS: &[Flag] = &[
     test("-E", "MODE", "poll or sleep [poll]"),
     test("-e", "[MODE]", "error handling: peer, or none as in -enone"),
     test("-V", "", "verify the data, which putget always does"),
-    test("-d", "DEVICE", "no effect on UCP tests; set UCX_NET_DEVICES"),
-    test("-x", "TRANSPORT", "no effect on UCP tests; set UCX_TLS"),
-    test("-W", "COUNT", "no effect on UCP tests"),
-    test("-A", "MODE", "no effect on UCP tests"),
+    test(
+        "-d",
+        "DEVICE",
+        "of a UCT test, such as memory, lo or mlx5_0:1; a server may have its own",
+    ),
+    test("-x", "TRANSPORT", "of a UCT test, such as posix, tcp or rc_mlx5"),
+    test("-W", "COUNT", "active messages that a UCT test may send ahead of the receiver [127]"),
+    test("-A", "MODE", "no effect, because progress is always polled"),
     test("-b", "FILE", "lines of a label and test flags; several files give their product"),
     own("-p", "PORT", "[13337]"),
     own("-6", "", "use IPv6"),
+    BIND,
     own("-l", "", "both ends are threads of this process"),
     own("-c", "CPUS", "a core for each thread, such as 2 or 2,3"),
     own("-f", "", "print only final rows"),
@@ -72,6 +81,10 @@ pub struct Kind {
 }
 
 impl Kind {
+    pub fn is_uct(&self) -> bool {
+        UCT_KINDS.contains(self)
+    }
+
     /// Whether the time columns are titled "latency" instead of "overhead".
     pub fn is_latency(&self) -> bool {
         self.description.contains("latency")
@@ -104,17 +117,25 @@ pub const KINDS: &[Kind] = &[
     one_way("ucp_am_bw", Op::Am, 32, "am bandwidth / message rate"),
 ];
 
-/// Each UCT test, with the nearest UCP test that putget supports.
-pub const UCT_TESTS: &[(&str, &str)] = &[
-    ("am_lat", "ucp_am_lat"),
-    ("am_bw", "ucp_am_bw"),
-    ("put_lat", "ucp_put_lat"),
-    ("put_bw", "ucp_put_bw"),
-    ("get", "ucp_get"),
-    ("get_bw", "ucp_get -O 32"),
-    ("add_lat", "ucp_fadd"),
-    ("add_mr", "ucp_add"),
-    ("fadd", "ucp_fadd"),
-    ("swap", "ucp_swap"),
-    ("cswap", "ucp_cswap"),
+/// The tests of UCT, which need `-x` and `-d`. Those above are UCP's.
+pub const UCT_KINDS: &[Kind] = &[
+    ping_pong("am_lat", Op::Am, "active message latency"),
+    one_way("am_bw", Op::Am, 1, "active message bandwidth / message rate"),
+    ping_pong("put_lat", Op::Put, "put latency"),
+    one_way("put_bw", Op::Put, 32, "put bandwidth / message rate"),
+    one_way("get", Op::Get, 1, "get latency / bandwidth / message rate"),
+    one_way("get_bw", Op::Get, 32, "get bandwidth / message rate"),
+    ping_pong("add_lat", Op::Add, "atomic add latency"),
+    one_way("add_mr", Op::Add, 1, "atomic add message rate"),
+    one_way("fadd", Op::FetchAdd, 1, "atomic fetch-and-add latency / rate"),
+    one_way("swap", Op::Swap, 1, "atomic swap latency / rate"),
+    one_way("cswap", Op::CompareSwap, 1, "atomic compare-and-swap latency / rate"),
+];
+
+/// Each value of `-D` for UCT, with the option's value and the words of the original's banner.
+pub const UCT_LAYOUTS: [[&str; 3]; 4] = [
+    ["short", "short", "short"],
+    ["shortiov", "short-iov", "short iov"],
+    ["bcopy", "bcopy", "bcopy"],
+    ["zcopy", "zcopy", "zcopy"],
 ];

@@ -46,6 +46,7 @@ fn names(title: &str, words: &[&str], memory: Memory) -> bool {
         // By default, UCX takes pool memory for managed memory.
         MemoryKind::CudaPool => &["cuda", "cuda-managed"],
         MemoryKind::CudaManaged => &["cuda-managed"],
+        MemoryKind::Rocm => &["rocm"],
         MemoryKind::Host | MemoryKind::Huge | MemoryKind::Pinned => &["host"],
     };
     let all: Vec<&str> = title

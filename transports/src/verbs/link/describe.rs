@@ -11,7 +11,9 @@ use crate::placement;
 use crate::verbs::connect::mtu_bytes;
 use crate::verbs::gids::Gid;
 use crate::verbs::memory_region::RegMethod;
+use crate::verbs::options::QpType;
 use crate::verbs::queues::Queues;
+use crate::verbs::sys::IBV_WR_SEND_WITH_IMM;
 
 pub fn facts(link: &VerbsLink) -> Facts {
     let VerbsLink { queues: Queues { port, .. }, path_attrs, verbs_config, .. } = link;
@@ -29,6 +31,7 @@ pub fn facts(link: &VerbsLink) -> Facts {
         .unwrap_or_default();
     let facts = [
         ("device", port.name.clone()),
+        ("port", port.number.to_string()),
         ("link-layer", if path_attrs.is_roce { "Ethernet" } else { "IB" }.into()),
         ("mtu", mtu_bytes(path_attrs.mtu).to_string()),
         ("lid", path_attrs.mine.lid.to_string()),
@@ -55,30 +58,42 @@ pub fn path(link: &VerbsLink, peer: &mut OobChannel) -> Result<DataPath> {
     gpus.dedup();
     let (port, path_attrs, sends) =
         (&link.queues.port, &link.path_attrs, link.op == Op::Put || link.op.is_message());
-    let operation = match link.op {
-        Op::Register => "ibv_reg_mr and ibv_dereg_mr",
-        Op::Put if link.verbs_config.takes_receives || link.verbs_config.always_immediate => {
-            "RC write with immediate"
-        }
-        Op::Put => "RC write",
-        Op::Get => "RC read",
-        Op::Rendezvous => "RC",
-        Op::CompareSwap => "RC compare-swap",
-        Op::Add | Op::FetchAdd => "RC fetch-add",
-        _ if link.verbs_config.datagrams => "UD send",
-        _ => "RC send",
+    let qp_type = match link.verbs_config.qp_type {
+        QpType::Rc => "RC",
+        QpType::Uc => "UC",
+        QpType::Ud => "UD",
     };
+    let verb = match link.op {
+        Op::Put if link.verbs_config.takes_receives || link.verbs_config.always_immediate => {
+            " write with immediate"
+        }
+        Op::Put => " write",
+        Op::Get => " read",
+        Op::Rendezvous => "",
+        Op::CompareSwap => " compare-swap",
+        Op::Add | Op::FetchAdd => " fetch-add",
+        _ if link.send_opcode == IBV_WR_SEND_WITH_IMM => " send with immediate",
+        _ => " send",
+    };
+    let operation = match link.op {
+        Op::Register => "ibv_reg_mr and ibv_dereg_mr".into(),
+        _ => format!("{qp_type}{verb}"),
+    };
+    let ports = [port].into_iter().chain(&link.other_port);
+    let ports: Vec<String> = ports.map(|port| format!("{}:{}", port.name, port.number)).collect();
     let pkey = path_attrs.mine.pkey;
     let facts = [
-        Some(format!("{operation} over {}:{}", port.name, port.number)),
+        Some(format!("{operation} over {}", ports.join(" and "))),
         path_attrs.is_roce.then(|| format!("GID {}", path_attrs.mine.gid)),
         (pkey.index != 0 && !link.verbs_config.uses_cm).then(|| format!("P_Key {pkey}")),
         Some(format!("MTU {}", mtu_bytes(path_attrs.mtu))),
         (link.inline && sends && link.op != Op::Rendezvous).then(|| "inline".into()),
+        link.verbs_config.shares_receives.then(|| "SRQ".into()),
+        (!link.more_regions.is_empty()).then(|| "a region for each queue pair".into()),
         link.verbs_config.uses_cm.then(|| "rdma_cm".into()),
     ];
     let path = DataPath {
-        lanes: vec![Lane::new("verbs", &format!("{}:{}", port.name, port.number))],
+        lanes: ports.iter().map(|port| Lane::new("verbs", port)).collect(),
         ..DataPath::new(facts.into_iter().flatten().chain(gpus).collect::<Vec<_>>().join(", "))
     };
     Ok(placement::with_nics(path, peer))

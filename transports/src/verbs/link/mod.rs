@@ -5,6 +5,7 @@
 //! is safe because the buffer of every message in a batch is known when the batch starts.
 
 mod describe;
+mod markers;
 mod receives;
 
 use std::sync::Arc;
@@ -24,10 +25,11 @@ use bench_core::model::record::Completion;
 use bench_core::{Error, Result};
 
 use super::cm::RdmaCm;
+use super::config::{CREDIT_PARTS, VerbsConfig};
 use super::connect::{NOTIFICATION_DEPTH, PathAttrs, QKEY, check_limits, create_queues};
 use super::device::Port;
 use super::memory_region::{MemoryRegion, RegMethod, Registrar};
-use super::options::{CREDIT_PARTS, VerbsConfig};
+use super::options::{MR_PER_QP, POLL_BATCH, QpType, SEND, SendOpcode};
 use super::pkey::Pkey;
 use super::queues::Queues;
 use super::send_queue::{SendQueue, id};
@@ -36,7 +38,8 @@ use super::sys::*;
 use crate::common::arrivals::ArrivalCounter;
 use crate::common::blocks::BlockLink;
 use crate::memory::{self, Sharing};
-use receives::ReceiveLayout;
+use markers::Markers;
+use receives::Receives;
 
 /// A port can go down without failing any work request. The link therefore queries the port after this
 /// long without a completion.
@@ -55,6 +58,7 @@ enum Action {
     /// Takes the next arrival, which is a message or the immediate data of a write.
     Take,
     Register(usize),
+    Flush(RequestId),
 }
 
 // SAFETY: the pointers refer to the request's own box and to its link's objects, which move between
@@ -66,6 +70,8 @@ pub struct VerbsLink {
     queues: Queues,
     rdma_cm: Option<RdmaCm>,
     regions: SrcDst<Option<MemoryRegion>>,
+    /// With `mr-per-qp`, the regions of the queue pairs after the first.
+    more_regions: Vec<SrcDst<Option<MemoryRegion>>>,
     _header: Option<(MemoryRegion, Buffer)>,
     _buffers: SrcDst<Option<Buffer>>,
     registrar: Registrar,
@@ -75,15 +81,23 @@ pub struct VerbsLink {
     size: usize,
     source: Memory,
     local: SrcDst<usize>,
-    /// The address and the key of each of the other side's buffers.
-    remote: SrcDst<(u64, u32)>,
+    /// The address of each of the other side's buffers.
+    remote: SrcDst<u64>,
+    /// The keys of this side's and the other side's buffers for each queue pair.
+    keys: Vec<[SrcDst<u32>; 2]>,
+    send_opcode: ibv_wr_opcode,
+    /// The port of the other threads, with `second-port`.
+    other_port: Option<Arc<Port>>,
     inline: bool,
     inline_limit: u32,
     /// The registration method that op `register` measures.
     method: RegMethod,
     send_queues: Vec<SendQueue>,
-    receive_layout: ReceiveLayout,
-    completions: [ibv_wc; 32],
+    receives: Receives,
+    markers: Option<Markers>,
+    completions: Box<[ibv_wc]>,
+    /// Whether each message of this batch waits for the one before it.
+    is_serial: bool,
     /// Whether every request goes to a single RC queue pair.
     is_plain: bool,
     holding: bool,
@@ -105,7 +119,12 @@ fn piece(address: usize, length: usize, region: &MemoryRegion) -> ibv_sge {
 }
 
 impl VerbsLink {
-    pub fn connect(port: &Arc<Port>, config: &LinkConfig, peer: &mut OobChannel) -> Result<Self> {
+    pub fn connect(
+        port: &Arc<Port>,
+        other_port: Option<Arc<Port>>,
+        config: &LinkConfig,
+        peer: &mut OobChannel,
+    ) -> Result<Self> {
         let (case, verbs_config, size) = (config.case, VerbsConfig::of(config), config.size());
         let registrar = Registrar::new(port, config);
         let register =
@@ -115,7 +134,20 @@ impl VerbsLink {
         if case.op == Op::Register {
             regions.source = None;
         }
-        let header = verbs_config.datagrams.then(|| {
+        let more =
+            if MR_PER_QP.get(config) && case.op.moves_data() { verbs_config.qps - 1 } else { 0 };
+        let more_regions: Vec<_> =
+            (0..more).map(|_| config.buffers.try_map(register)).collect::<Result<_>>()?;
+        let keys_of = |qp: usize, key: fn(&MemoryRegion) -> u32| {
+            let own =
+                qp.checked_sub(1).and_then(|index| more_regions.get(index)).unwrap_or(&regions);
+            let [source, destination] = own.both().map(|region| region.as_ref().map_or(0, key));
+            SrcDst { source, destination }
+        };
+        let all_keys = |key| Vec::from_iter((0..verbs_config.qps).map(|qp| keys_of(qp, key)));
+        let (local_keys, exposed_keys) =
+            (all_keys(|region| region.lkey), all_keys(|region| region.rkey));
+        let header = verbs_config.datagrams().then(|| {
             let request = AllocRequest {
                 memory: Memory::of(MemoryKind::Host),
                 len: size_of::<ibv_grh>(),
@@ -135,37 +167,41 @@ impl VerbsLink {
             .then(|| RdmaCm::connect(&queues, &path_attrs, &verbs_config, config, peer))
             .transpose()?;
         for qp in (0..=verbs_config.qps).filter(|_| !verbs_config.uses_cm) {
-            if verbs_config.datagrams && qp < verbs_config.qps {
+            if verbs_config.datagrams() && qp < verbs_config.qps {
                 path_attrs.open_datagram(&mut queues, qp, &verbs_config)?;
             } else {
-                path_attrs.connect_reliable(&queues, qp, &verbs_config)?;
+                path_attrs.connect(&queues, qp, &verbs_config)?;
             }
         }
 
         let local = config.addresses();
         let source = config.buffers.source.as_ref().map_or(case.memory.source, |b| b.memory());
-        let data = regions.destination.as_ref().filter(|_| case.op.is_message());
-        let exposed = |address: usize, region: &Option<MemoryRegion>| {
-            (address as u64, region.as_ref().map_or(0, |r| r.rkey))
+        let first_row = |keys: &SrcDst<u32>| ibv_sge {
+            addr: local.destination as u64,
+            length: size as u32,
+            lkey: keys.destination,
         };
-        let mine = SrcDst {
-            source: exposed(local.source, &regions.source),
-            destination: exposed(local.destination, &regions.destination),
-        };
+        let has_data = regions.destination.is_some() && case.op.is_message();
         let send_queue = |qp| SendQueue::new(&queues, qp, &verbs_config);
         let mut link = Self {
             send_queues: (0..verbs_config.qps).map(send_queue).collect(),
-            is_plain: verbs_config.qps == 1 && !verbs_config.datagrams,
-            receive_layout: ReceiveLayout {
+            is_plain: verbs_config.qps == 1 && !verbs_config.uses_credits,
+            markers: verbs_config.uses_markers.then(|| Markers::new(verbs_config.qps)),
+            is_serial: false,
+            receives: Receives {
                 rows: config.layout.rows,
                 blocks: case.has_blocks().then(|| (BlockTable::of(case), case.blocks.into())),
                 batch: 0..0,
                 order: config.layout.rotation,
-                data: data.map(|region| piece(local.destination, size, region)),
+                data: local_keys.iter().filter(|_| has_data).map(first_row).collect(),
                 header: header
                     .as_ref()
                     .map(|(region, buffer)| piece(buffer.address(), size_of::<ibv_grh>(), region)),
                 depth: (verbs_config.receives * verbs_config.qps) as u64,
+                lists: (0..verbs_config.qps)
+                    .map(|_| Vec::with_capacity(verbs_config.receive_list))
+                    .collect(),
+                list_len: verbs_config.receive_list,
             },
             // The CPU copies inline data, and must never read a GPU's memory.
             inline: size <= inline as usize && !source.on_device(),
@@ -173,6 +209,7 @@ impl VerbsLink {
             queues,
             rdma_cm,
             regions,
+            more_regions,
             _header: header,
             _buffers: config.buffers.clone(),
             registrar,
@@ -182,9 +219,16 @@ impl VerbsLink {
             size,
             source,
             local,
-            remote: mine,
+            remote: SrcDst::default(),
+            keys: Vec::new(),
+            send_opcode: if SEND.get(config) == SendOpcode::SendImm {
+                IBV_WR_SEND_WITH_IMM
+            } else {
+                IBV_WR_SEND
+            },
+            other_port,
             method,
-            completions: [ibv_wc::default(); 32],
+            completions: vec![ibv_wc::default(); POLL_BATCH.get(config)].into(),
             holding: false,
             sent: 0,
             arrived: 0,
@@ -195,36 +239,25 @@ impl VerbsLink {
             empty_polls: 0,
             silent_since: None,
         };
-        (0..NOTIFICATION_DEPTH).try_for_each(|_| link.await_notification())?;
+        (0..NOTIFICATION_DEPTH).try_for_each(|_| link.await_immediate(link.verbs_config.qps))?;
+        if link.markers.is_some() {
+            // Markers and writes with immediate take the same empty receives, so those stay posted.
+            let VerbsConfig { qps, receives, takes_receives, .. } = link.verbs_config;
+            let each = link.verbs_config.markers() + if takes_receives { receives } else { 0 };
+            (0..each * qps).try_for_each(|number| link.await_immediate(number % qps))?;
+        }
         // Because this exchange comes last, it also tells each side that the peer is ready to receive.
-        link.remote = peer.exchange(&mine)?;
+        let (addresses, remote_keys) = peer.exchange(&(local, exposed_keys))?;
+        link.remote =
+            SrcDst { source: addresses.source as u64, destination: addresses.destination as u64 };
+        link.keys = local_keys.into_iter().zip(remote_keys).map(Into::into).collect();
         Ok(link)
     }
 
+    /// Posts a receive for immediate data. On the last queue pair, that is a notification.
     #[inline(always)]
-    fn await_notification(&self) -> Result<()> {
-        let qp = self.verbs_config.qps;
-        // SAFETY: the receive refers to no memory.
-        unsafe { self.queues.post_receive(qp, id::of(id::RECEIVED, qp, 0), &mut []) }
-    }
-
-    /// Posts the receive for the message with this sequence number, if it belongs to the current batch.
-    #[inline(always)]
-    fn await_message(&self, message: u64) -> Result<()> {
-        let ReceiveLayout { data, header, ref batch, .. } = self.receive_layout;
-        if message >= batch.end {
-            return Ok(());
-        }
-        let qp = (message % self.verbs_config.qps as u64) as usize;
-        let at = self.receive_layout.offset_of(message) as u64;
-        let data = data.map(|row| ibv_sge { addr: row.addr + at, ..row });
-        let pieces = match (header, data) {
-            (Some(header), Some(data)) => &mut [header, data][..],
-            (_, Some(data)) => &mut [data],
-            _ => &mut [],
-        };
-        // SAFETY: both buffers outlive the link's queue pairs.
-        unsafe { self.queues.post_receive(qp, id::of(id::RECEIVED, qp, message), pieces) }
+    fn await_immediate(&self, qp: usize) -> Result<()> {
+        self.queues.post_empty_receive(qp, id::of(id::RECEIVED, qp, 0))
     }
 
     #[inline(always)]
@@ -234,20 +267,30 @@ impl VerbsLink {
     }
 
     #[inline(always)]
-    fn has_credit(&self) -> bool {
+    fn may_send(&self) -> bool {
+        if self.is_serial {
+            return self.send_queues.iter().all(SendQueue::is_idle);
+        }
         let cleared =
-            self.notifications(Notification::Cleared) * (self.receive_layout.depth / CREDIT_PARTS);
+            self.notifications(Notification::Cleared) * (self.receives.depth / CREDIT_PARTS);
         // Half of the receives are kept in reserve, in case some queue pairs lag behind the others.
-        !self.verbs_config.datagrams || self.sent < self.receive_layout.depth / 2 + cleared
+        !self.verbs_config.uses_credits || self.sent < self.receives.depth / 2 + cleared
     }
 
-    /// Chooses the queue pair for the next request.
+    /// Chooses the queue pair for the next request, and gives the request what belongs to that one.
     #[inline(always)]
-    fn direct(&mut self, request: &mut ibv_send_wr) -> usize {
+    fn direct(&mut self, Prepared { request, piece }: &mut Prepared) -> usize {
         let qp = (self.sent % self.verbs_config.qps as u64) as usize;
         self.sent += 1;
-        if self.verbs_config.datagrams {
+        let [local, remote] = self.keys[qp];
+        let reads = request.opcode == IBV_WR_RDMA_READ;
+        piece.lkey = if reads { local.destination } else { local.source };
+        if self.verbs_config.datagrams() {
             request.wr.ud.remote_qpn = self.path_attrs.theirs.numbers[qp];
+        } else if self.op.is_atomic() {
+            request.wr.atomic.rkey = remote.destination;
+        } else {
+            request.wr.rdma.rkey = if reads { remote.source } else { remote.destination };
         }
         qp
     }
@@ -261,20 +304,20 @@ impl VerbsLink {
         match (kind, self.send_queues.get_mut(qp)) {
             (id::SENT, Some(send_queue)) => send_queue.completed(number, completed),
             (id::SENT, None) => self.notifications_in_flight -= 1,
+            (_, Some(_)) if self.markers.is_some() => {
+                let is_marker = self.markers.as_mut().is_some_and(|all| all.note(completion, qp));
+                self.arrived += u64::from(!is_marker);
+                self.await_immediate(qp)?;
+            }
             (_, Some(_)) => {
-                let header = self.receive_layout.header.map_or(0, |header| header.length);
-                if self
-                    .receive_layout
-                    .data
-                    .is_some_and(|data| completion.byte_len != header + data.length)
-                {
+                if self.receives.expected_len().is_some_and(|len| completion.byte_len != len) {
                     return Err(Error::corrupt(format!(
                         "a received message has the wrong length of {} bytes",
                         completion.byte_len
                     )));
                 }
                 self.arrived += 1;
-                self.await_message(number + self.receive_layout.depth)?;
+                self.receives.post(&self.queues, number + self.receives.depth)?;
             }
             (_, None) => {
                 // SAFETY: both members of the union are integers.
@@ -285,8 +328,24 @@ impl VerbsLink {
                         "the other side sent the unknown notification {notification}"
                     ))
                 })? += 1;
-                self.await_notification()?;
+                self.await_immediate(qp)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Returns credits and answers markers, on a queue pair type that has no acknowledgements.
+    fn acknowledge(&mut self, completed: impl FnMut(RequestId)) -> Result<()> {
+        if self.arrived / (self.receives.depth / CREDIT_PARTS) > self.cleared
+            && self.notify(Notification::Cleared)?
+        {
+            self.cleared += 1;
+        }
+        let has_answered = self.markers.as_ref().is_some_and(Markers::owes_answer)
+            && self.notify(Notification::Moved)?;
+        if let Some(markers) = &mut self.markers {
+            markers.answered += u64::from(has_answered);
+            markers.complete(self.notifications[Notification::Moved as usize], completed);
         }
         Ok(())
     }
@@ -341,7 +400,7 @@ impl Link for VerbsLink {
             }
             WorkRequest::Put { at, .. } => (IBV_WR_RDMA_WRITE, at),
             WorkRequest::Get { at } => (IBV_WR_RDMA_READ, at),
-            WorkRequest::Send { at } => (IBV_WR_SEND, at),
+            WorkRequest::Send { at } => (self.send_opcode, at),
             WorkRequest::Atomic { at, .. } if self.op == Op::CompareSwap => {
                 (IBV_WR_ATOMIC_CMP_AND_SWP, at)
             }
@@ -352,13 +411,15 @@ impl Link for VerbsLink {
             WorkRequest::Register { at } => {
                 return Ok(PreparedRequest(Action::Register(self.local.source + at)));
             }
-            WorkRequest::Flush => return Err(crate::unexpected(work)),
+            WorkRequest::Flush => return Ok(PreparedRequest(Action::Flush(request_id))),
         };
-        let (local, region, (base, rkey)) = match work {
-            WorkRequest::Get { .. } => {
-                (self.local.destination, &self.regions.destination, self.remote.source)
+        let (local, region, base, rkey) = match (work, self.keys[0][1]) {
+            (WorkRequest::Get { .. }, keys) => {
+                (self.local.destination, &self.regions.destination, self.remote.source, keys.source)
             }
-            _ => (self.local.source, &self.regions.source, self.remote.destination),
+            (_, keys) => {
+                (self.local.source, &self.regions.source, self.remote.destination, keys.destination)
+            }
         };
         let region = region.as_ref().ok_or_else(|| crate::unexpected(work))?;
         let inline =
@@ -376,7 +437,7 @@ impl Link for VerbsLink {
                     rkey,
                 };
             }
-            _ if self.verbs_config.datagrams => {
+            _ if self.verbs_config.datagrams() => {
                 request.wr.ud = ibv_send_wr__bindgen_ty_2__bindgen_ty_3 {
                     ah: self.queues.ah,
                     remote_qpn: 0,
@@ -401,7 +462,7 @@ impl Link for VerbsLink {
             Action::Transmit(prepared, request_id) => {
                 let qp = match self.is_plain {
                     true => 0,
-                    false if self.has_credit() => self.direct(&mut prepared.request),
+                    false if self.may_send() => self.direct(prepared),
                     false => return Ok(PostStatus::Busy),
                 };
                 // SAFETY: the request is boxed and is not posted again until it completes. The link
@@ -414,6 +475,12 @@ impl Link for VerbsLink {
                 Ok(PostStatus::Pending)
             }
             Action::Take => Ok(self.taken.next(self.arrived)),
+            Action::Flush(request_id) => {
+                self.flush()?;
+                let remote = (self.remote.destination, self.keys[0][1].destination);
+                let markers = self.markers.as_mut().expect("only puts on UC need a flush");
+                markers.post(&self.queues, remote, *request_id)
+            }
             Action::Register(address) => self
                 .registrar
                 .by(self.method, *address, self.size, self.source)?
@@ -431,11 +498,8 @@ impl Link for VerbsLink {
         for index in 0..count {
             self.note(&{ self.completions[index] }, &mut completed)?;
         }
-        if self.verbs_config.datagrams
-            && self.arrived / (self.receive_layout.depth / CREDIT_PARTS) > self.cleared
-            && self.notify(Notification::Cleared)?
-        {
-            self.cleared += 1;
+        if self.verbs_config.qp_type != QpType::Rc {
+            self.acknowledge(completed)?;
         }
         if count == 0 {
             return self.idle();
@@ -465,17 +529,21 @@ impl Link for VerbsLink {
 
     fn completion(&self) -> Completion {
         // On an RC queue pair, a completion means that the remote HCA has acknowledged the request.
-        if self.verbs_config.datagrams { Completion::Local } else { Completion::Remote }
+        if self.verbs_config.qp_type == QpType::Rc { Completion::Remote } else { Completion::Local }
     }
 
     fn begin_batch(&mut self, order: RowOrder, count: u64) -> Result<()> {
-        if !self.verbs_config.takes_receives {
+        // A shared receive queue fills its buffers in the order in which messages arrive over all
+        // queue pairs. That matters only in verification, where the messages differ.
+        let VerbsConfig { shares_receives, qps, takes_receives, .. } = self.verbs_config;
+        self.is_serial = shares_receives && qps > 1 && self.op.is_message() && order.rows > 1;
+        if !takes_receives || self.markers.is_some() {
             return Ok(());
         }
-        let first = self.receive_layout.batch.end;
-        (self.receive_layout.batch, self.receive_layout.order) = (first..first + count, order);
-        (first..first + count.min(self.receive_layout.depth))
-            .try_for_each(|message| self.await_message(message))
+        let first = self.receives.batch.end;
+        (self.receives.batch, self.receives.order) = (first..first + count, order);
+        (first..first + count.min(self.receives.depth))
+            .try_for_each(|message| self.receives.post(&self.queues, message))
     }
 
     fn facts(&self) -> Facts {
@@ -500,12 +568,12 @@ impl BlockLink for VerbsLink {
         };
         let (local, remote) = match work {
             WorkRequest::Get { .. } => {
-                (self.local.destination + at.destination, self.remote.source.0 + at.source as u64)
+                (self.local.destination + at.destination, self.remote.source + at.source as u64)
             }
-            _ => (self.local.source + at.source, self.remote.destination.0 + at.destination as u64),
+            _ => (self.local.source + at.source, self.remote.destination + at.destination as u64),
         };
         prepared.piece.addr = local as u64;
-        if !self.verbs_config.datagrams {
+        if !self.verbs_config.datagrams() {
             prepared.request.wr.rdma.remote_addr = remote;
         }
         Ok(())

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use super::in_flight::{InFlight, UNTIMED};
 use super::ring::Ring;
 use super::sampler::Sampler;
+use super::samples::Samples;
 use super::watchdog::Watchdog;
 use super::{Batch, BatchTime, DynTimedLoop, allocations};
 use crate::measure::atomics;
@@ -15,7 +16,6 @@ use crate::measure::link_config::LinkConfig;
 use crate::measure::oob::OobChannel;
 use crate::model::case::{Case, Mode, Op};
 use crate::model::facts::Facts;
-use crate::model::histogram::Histogram;
 use crate::model::path::DataPath;
 use crate::model::record::{Completion, RequestTimes};
 use crate::os::clock::Ticks;
@@ -69,8 +69,8 @@ pub struct TimedLoop<L: Link> {
     /// How long the link's device has worked in the timed batches, by its own clock.
     timed_device_ns: u64,
     timed_request_times: Option<RequestTimes>,
-    /// The samples of the timed batches. While one runs, this is swapped with `in_flight.histogram`.
-    timed_samples: Histogram,
+    /// The samples of the timed batches. While one runs, this is swapped with `in_flight.samples`.
+    timed_samples: Samples,
 }
 
 fn outbound_work(case: &Case, at: usize) -> WorkRequest {
@@ -108,10 +108,10 @@ impl<L: Link> TimedLoop<L> {
 
         let depth = |wanted: bool| if wanted { config.depth() } else { 0 };
         let receive = |at| {
-            if case.op == Op::Put {
-                WorkRequest::Arrival { at }
-            } else {
+            if case.op.is_message() {
                 WorkRequest::Receive { at }
+            } else {
+                WorkRequest::Arrival { at }
             }
         };
         let (layout, receives) = (&config.layout, depth(serves || case.is_ping_pong()));
@@ -145,7 +145,7 @@ impl<L: Link> TimedLoop<L> {
             notifications_taken: [0; Notification::COUNT],
             timed_device_ns: 0,
             timed_request_times: None,
-            timed_samples: Histogram::default(),
+            timed_samples: Samples::keeping(case.effort.kept_samples as usize),
         })
     }
 
@@ -328,7 +328,7 @@ impl<L: Link> TimedLoop<L> {
                 let clock = &watchdog.clock;
                 self.in_flight.latest = clock.now();
                 let round_trip = clock.nanoseconds(sent, self.in_flight.latest);
-                self.in_flight.histogram.record(clock.nanoseconds(since, sent) + round_trip / 2);
+                self.in_flight.samples.record(clock.nanoseconds(since, sent) + round_trip / 2);
             }
             self.drain(watchdog)?;
         }
@@ -417,9 +417,9 @@ impl<L: Link> DynTimedLoop for TimedLoop<L> {
         // Untimed batches also take samples, to warm up that code, but they record into a spare
         // histogram.
         if batch.timed {
-            std::mem::swap(&mut self.in_flight.histogram, &mut self.timed_samples);
-            if self.in_flight.histogram.samples() == 0 {
-                self.in_flight.histogram.reset();
+            std::mem::swap(&mut self.in_flight.samples, &mut self.timed_samples);
+            if self.in_flight.samples.histogram.samples() == 0 {
+                self.in_flight.samples.histogram.reset();
             }
         }
         let device_ns = self.link.device_ns().unwrap_or_default();
@@ -432,7 +432,7 @@ impl<L: Link> DynTimedLoop for TimedLoop<L> {
             self.timed_request_times = Some(self.timed_request_times.unwrap_or_default() + times);
         }
         if batch.timed {
-            std::mem::swap(&mut self.in_flight.histogram, &mut self.timed_samples);
+            std::mem::swap(&mut self.in_flight.samples, &mut self.timed_samples);
             self.timed_device_ns += self.link.device_ns().unwrap_or_default() - device_ns;
         }
         if batch.timed && allocated > 0 {
@@ -448,7 +448,7 @@ impl<L: Link> DynTimedLoop for TimedLoop<L> {
         self.link.poll(|request_id| self.in_flight.close(request_id))
     }
 
-    fn histogram(&self) -> &Histogram {
+    fn samples(&self) -> &Samples {
         &self.timed_samples
     }
 

@@ -18,7 +18,7 @@ impl<L: Link> TimedLoop<L> {
             let now = watchdog.clock.now();
             for scheduled in (arrived..known).filter_map(|earlier| self.sampler.scheduled(earlier))
             {
-                self.in_flight.histogram.record(watchdog.clock.nanoseconds(scheduled, now));
+                self.in_flight.samples.record(watchdog.clock.nanoseconds(scheduled, now));
             }
             arrived = known;
 

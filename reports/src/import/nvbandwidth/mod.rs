@@ -1,7 +1,8 @@
 //! Reads nvbandwidth's matrices, as text and as JSON. Its GB is 10^9 bytes.
 
+pub mod json;
+
 use bench_core::model::case::{Mode, Op};
-use serde_json::Value;
 
 use super::builder::{CUT_OFF, ImportBuilder, ImportedRow, Reader, after, flag};
 use super::figure::{Figure, is_cut, number};
@@ -23,11 +24,24 @@ pub struct Nvbandwidth {
     /// The description line above a matrix, and the GPU of each column once the header has been read.
     description: String,
     columns: Vec<usize>,
+    /// The rows of the current matrix, each with its line and its GPU. They wait for the `SUM` line,
+    /// which names the test.
+    rows: Vec<(usize, usize, Vec<String>)>,
+}
+
+fn is_test(name: &&str) -> bool {
+    name.ends_with("_ce") || name.ends_with("_sm") || *name == "device_local_copy"
 }
 
 fn test_name(line: &str) -> Option<&str> {
-    let name = line.strip_prefix("Running ")?.strip_suffix('.')?;
-    (name.ends_with("_ce") || name.ends_with("_sm") || name == "device_local_copy").then_some(name)
+    line.strip_prefix("Running ")?.strip_suffix('.').filter(is_test)
+}
+
+/// The test that a matrix's description stands for, if only one kind of test prints that description.
+fn described_test(description: &str) -> Option<String> {
+    let directions = [("CPU(row) -> GPU", "host_to_device"), ("CPU(row) <- GPU", "device_to_host")];
+    let (_, direction) = directions.iter().find(|(words, _)| description.contains(words))?;
+    Some(format!("{direction}_memcpy_{}", if description.contains(" SM ") { "sm" } else { "ce" }))
 }
 
 impl Reader for Nvbandwidth {
@@ -38,7 +52,15 @@ impl Reader for Nvbandwidth {
     fn read(&mut self, line: &str, builder: &mut ImportBuilder) -> Result<(), String> {
         let words: Vec<&str> = line.split_whitespace().collect();
         let is_cell = |word: &&str| *word == "N/A" || number(word).is_some();
+        let is_heading = line.ends_with("(GB/s)") || line.ends_with("(ns)");
+        if let Some(name) = line.strip_prefix("SUM ").and_then(|rest| rest.split(' ').next()) {
+            self.test = Some(name).filter(is_test).map_or(self.test.clone(), String::from);
+        }
+        if is_heading || line.starts_with("SUM ") || self.claims(line) {
+            self.pause(builder);
+        }
         if let Some(version) = after(line, "nvbandwidth Version:") {
+            builder.commands.begin_table();
             (self.version, self.devices) = (version.into(), Vec::new());
         } else if let Some((_, flags)) = line.split_once("nvbandwidth") {
             let size = flag(flags, "--bufferSize").or(flag(flags, "-b"));
@@ -49,42 +71,81 @@ impl Reader for Nvbandwidth {
         {
             self.devices.push(name.into());
         } else if let Some(name) = test_name(line) {
-            (self.test, self.description) = (name.into(), String::new());
-        } else if line.ends_with("(GB/s)") || line.ends_with("(ns)") {
-            if self.test.is_empty() {
-                return Err(
-                    "this matrix lacks the `Running` line above it, which names its test".into()
-                );
+            self.test = name.into();
+        } else if is_heading && line.contains("(column)") {
+            if builder.commands.has_new() {
+                builder.commands.begin_table();
             }
             (self.description, self.columns) = (line.into(), Vec::new());
-        } else if line.starts_with("SUM ") {
-            self.description.clear();
         } else if line.starts_with("Error:") && !self.test.is_empty() {
             builder.leave_out(&format!("{} failed: {line}", self.test));
         } else if self.description.is_empty() || words.is_empty() || !words.iter().all(is_cell) {
         } else if self.columns.is_empty() {
             self.columns = words.iter().map_while(|word| word.parse().ok()).collect();
-        } else if words.len() <= self.columns.len()
-            || words[1..].iter().any(|w| *w != "N/A" && is_cut(w))
+        } else if let Ok(row) = words[0].parse()
+            && self.continues_with(row)
+            && words.len() <= self.columns.len() + 1
         {
-            builder.leave_out(CUT_OFF);
-        } else if let Ok(row) = words[0].parse() {
-            builder.understood = builder.line;
-            for (&column, cell) in self.columns.iter().zip(&words[1..]) {
-                self.add(row, column, cell, builder);
+            if words.len() <= self.columns.len()
+                || words[1..].iter().any(|w| *w != "N/A" && is_cut(w))
+            {
+                builder.leave_out(CUT_OFF);
+            } else {
+                builder.understood = builder.line;
+                self.rows.push((
+                    builder.line,
+                    row,
+                    words[1..].iter().map(|&cell| cell.into()).collect(),
+                ));
             }
         }
         Ok(())
     }
+
+    fn pause(&mut self, builder: &mut ImportBuilder) {
+        if self.description.is_empty() {
+            return;
+        }
+        let is_named = !self.test.is_empty();
+        if !is_named {
+            self.test = described_test(&self.description).unwrap_or_default();
+        }
+        let (line, understood) = (builder.line, builder.understood);
+        for (number, row, cells) in std::mem::take(&mut self.rows) {
+            builder.line = number;
+            if self.test.is_empty() {
+                builder.leave_out("neither a `Running` nor a `SUM` line names this matrix's test");
+                continue;
+            }
+            self.columns
+                .iter()
+                .zip(cells)
+                .for_each(|(&column, cell)| self.add(row, column, &cell, builder));
+        }
+        (builder.line, builder.understood) = (line, understood);
+        // One `Running` line names all three matrices of a test that has two halves and their total.
+        if !is_named || !is_half(&self.description) {
+            self.test.clear();
+        }
+        self.description.clear();
+    }
+}
+
+fn is_half(description: &str) -> bool {
+    ["Read1", "Read2", "Write1", "Write2"].iter().any(|word| description.contains(word))
 }
 
 impl Nvbandwidth {
+    /// Whether a row with this number belongs to the current matrix, whose rows count upward.
+    fn continues_with(&self, row: usize) -> bool {
+        let most = if self.description.contains("GPU(row)") { self.columns.len() } else { 1 };
+        self.rows.len() < most && self.rows.last().is_none_or(|(_, last, _)| *last < row)
+    }
+
     fn add(&self, row: usize, column: usize, cell: &str, builder: &mut ImportBuilder) {
         let (test, is_latency) = (self.test.as_str(), self.description.ends_with("(ns)"));
-        let is_half =
-            ["Read1", "Read2", "Write1", "Write2"].iter().any(|w| self.description.contains(w));
-        let Some(figure) =
-            Figure::read(cell, if is_latency { 1.0 } else { 1e9 }).filter(|_| !is_half)
+        let Some(figure) = Figure::read(cell, if is_latency { 1.0 } else { 1e9 })
+            .filter(|_| !is_half(&self.description))
         else {
             return;
         };
@@ -126,46 +187,4 @@ impl Nvbandwidth {
         let time = Figure::best([figure.time_for(imported.case.size)]);
         builder.add(imported, time);
     }
-}
-
-/// Reads every nvbandwidth JSON document in a text.
-pub fn read_json(text: &str, builder: &mut ImportBuilder) -> Result<(), String> {
-    let mut counted = 0;
-    builder.line = 1;
-    for (at, key) in text.match_indices("\"nvbandwidth\"") {
-        let Some(value) = text[at + key.len()..].trim_start().strip_prefix(':') else { continue };
-        builder.line += text[std::mem::replace(&mut counted, at)..at].matches('\n').count();
-        let document = serde_json::Deserializer::from_str(value).into_iter::<Value>().next();
-        let Some(Ok(document)) = document else {
-            return Err("nvbandwidth's JSON that starts here is cut off or damaged".into());
-        };
-        let string = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
-        let device =
-            |name: &Value| string(name).split_once(": ").map_or(string(name), |n| n.1.into());
-        let mut reader = Nvbandwidth {
-            version: document["version"].as_str().unwrap_or_default().into(),
-            devices: list(&document["GPU Device list"]).iter().map(device).collect(),
-            size: document["bufferSize"].as_u64().and_then(|size| size.checked_mul(1 << 20)),
-            ..Nvbandwidth::default()
-        };
-        for test in list(&document["testcases"]) {
-            (reader.test, reader.description) =
-                (string(&test["name"]), string(&test["bandwidth_description"]));
-            if test["status"] == "Error" {
-                builder.leave_out(&format!("{} failed", reader.test));
-                continue;
-            }
-            // A bidirectional test's three matrices are stacked, and the total is the last.
-            let rows = list(&test["bandwidth_matrix"]);
-            let skipped =
-                if reader.description.contains(" Total ") { rows.len() / 3 * 2 } else { 0 };
-            for (row, cells) in rows[skipped..].iter().enumerate() {
-                for (column, cell) in list(cells).iter().enumerate() {
-                    reader.add(row, column, &string(cell), builder);
-                }
-            }
-        }
-    }
-    Ok(())
 }

@@ -1,0 +1,589 @@
+//! The UCT link. Each request is one call from the interface's table of operations.
+
+use std::ffi::c_void;
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Acquire;
+
+use bench_core::Result;
+use bench_core::measure::blocks::BlockList;
+use bench_core::measure::buffer::Buffer;
+use bench_core::measure::layout::{RowOrder, StridedRange};
+use bench_core::measure::link::{Link, Notification, PostStatus, RequestId, WorkRequest};
+use bench_core::measure::link_config::LinkConfig;
+use bench_core::measure::oob::OobChannel;
+use bench_core::model::case::{Case, Mode, Op};
+use bench_core::model::memory::SrcDst;
+use bench_core::model::path::{DataPath, Lane};
+use bench_core::model::record::Completion;
+
+use super::callbacks::{self, MESSAGE_ID, NOTIFICATION_ID, Operation};
+use super::capabilities::{self, SHORT_HEADER};
+use super::domain::{Registration, RemoteKey};
+use super::iface::Iface;
+use super::options::{AM_HEADER, AM_WINDOW, DataLayout, RECEIVE, ReceiveMethod};
+use super::sys::*;
+use crate::common::arrivals::{ArrivalCounter, ArrivalFlags};
+use crate::common::blocks::BlockLink;
+use crate::common::mailbox::Mailbox;
+use crate::{placement, ucx};
+
+/// How a put of a ping-pong tells the other side that it has arrived.
+#[derive(Clone, Copy, PartialEq)]
+enum Announcement {
+    /// A flag is the put's last segment, on a transport that writes segments in order.
+    LastSegment,
+    /// A fence and a put of the flag follow the put.
+    FlagAfterFence,
+    /// A flush and a notification follow the put, because the CPU cannot poll GPU memory.
+    NotificationAfterFlush,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Call {
+    Put,
+    AnnouncedPut,
+    Get,
+    Send,
+    Receive,
+    Arrival,
+    Atomic,
+    Flush,
+}
+
+pub struct PreparedRequest {
+    call: Call,
+    /// The address of the local buffer.
+    base: usize,
+    /// The offset in the remote buffer.
+    at: usize,
+    row: usize,
+    operand: u64,
+    compare: u64,
+    /// How many steps of an announced put are done. Each step may find the transport busy.
+    steps_done: u8,
+    iov: Vec<uct_iov_t>,
+    operation: Box<Operation>,
+}
+
+// SAFETY: a request is used only by its link's thread.
+unsafe impl Send for PreparedRequest {}
+
+pub struct UctLink {
+    // Fields drop in order. The interface must drop before the key and the registrations.
+    iface: Iface,
+    key: RemoteKey,
+    remote: u64,
+    size: usize,
+    layout: DataLayout,
+    header: usize,
+    announcement: Announcement,
+    announced: ArrivalFlags,
+    arrived: ArrivalFlags,
+    /// In a ping-pong of adds, the value that the lowest byte of each row's word last had.
+    seen: Vec<u8>,
+    taken: ArrivalCounter,
+    flow_control: Option<FlowControl>,
+    /// It carries the notifications if the transport has no active messages.
+    mailbox: Option<Mailbox>,
+    /// The operation that moves the data. A rendezvous uses a put or a get.
+    op: Op,
+    segments: Vec<u64>,
+    case: Case,
+    copies_all: bool,
+    prepared: usize,
+    rows: StridedRange,
+    registrations: SrcDst<Option<Arc<Registration>>>,
+    buffers: SrcDst<Option<Buffer>>,
+}
+
+// SAFETY: one thread at a time uses the worker, and only its callbacks share their state.
+unsafe impl Send for UctLink {}
+
+/// Keeps a sender of active messages within `window` of its receiver, which acknowledges each half.
+struct FlowControl {
+    window: u64,
+    sent: u64,
+    acknowledged: u64,
+}
+
+/// Calls one of the interface's operations, and returns its status together with its name.
+macro_rules! op {
+    ($link:expr, $name:ident($($argument:expr),*)) => {{
+        // The capabilities that were checked on connecting promise that the table has it.
+        let function = $link.iface.ops.$name.unwrap_unchecked();
+        (function($link.iface.ep, $($argument),*) as isize, concat!("uct_", stringify!($name)))
+    }};
+}
+
+impl UctLink {
+    pub fn connect(
+        mut iface: Iface,
+        op: Op,
+        registrations: SrcDst<Option<Arc<Registration>>>,
+        config: &LinkConfig,
+        peer: &mut OobChannel,
+    ) -> Result<Self> {
+        let case = config.case;
+        let segments = super::segments(case).map_err(bench_core::Error::unsupported)?;
+        let layout = match op.is_atomic() {
+            true => capabilities::check_atomic(&iface, case).map(|()| DataLayout::Auto),
+            false => capabilities::layout(&iface, case, op, &segments),
+        }?;
+        let loops_back = iface.connect(case.in_one_process() && op != Op::Am, peer)?;
+
+        let exposed = usize::from(op != Op::Get);
+        let registration = registrations.both()[exposed].as_ref().filter(|_| op != Op::Am);
+        let packed = registration.map(|registration| registration.packed_key()).transpose()?;
+        let (remote, packed) =
+            peer.exchange(&(*config.addresses().both()[exposed] as u64, packed))?;
+        let key =
+            packed.map(|packed| iface.domain.unpack_key(&packed)).transpose()?.unwrap_or_default();
+        let needs_mailbox = loops_back || !iface.has(UCT_IFACE_FLAG_AM_SHORT);
+        // tcp writes what it reads from one stream. The kernel copies each segment of cma with an
+        // instruction of its own, and x86 keeps those in order.
+        let tl = iface.resource.tl.as_str();
+        let is_in_order = tl == "tcp" || (tl == "cma" && cfg!(target_arch = "x86_64"));
+        let announcement = if case.memory.on_device() {
+            Announcement::NotificationAfterFlush
+        } else if is_in_order && segments.len() < capabilities::max_iov(&iface, op) {
+            Announcement::LastSegment
+        } else {
+            Announcement::FlagAfterFence
+        };
+        let is_stream = op == Op::Am && case.mode == Mode::Bandwidth;
+        let rows = config.layout.rows;
+        Ok(Self {
+            mailbox: needs_mailbox.then(|| Mailbox::connect(peer)).transpose()?,
+            iface,
+            key,
+            remote,
+            size: config.size(),
+            layout,
+            header: if (op, layout) == (Op::Am, DataLayout::Zcopy) {
+                AM_HEADER.get(case)
+            } else {
+                0
+            },
+            announcement,
+            announced: ArrivalFlags::new(config),
+            arrived: ArrivalFlags::new(config),
+            seen: vec![0; if op == Op::Add && case.is_ping_pong() { rows.count } else { 0 }],
+            taken: ArrivalCounter::default(),
+            flow_control: is_stream.then(|| FlowControl {
+                window: AM_WINDOW.get(case),
+                sent: 0,
+                acknowledged: 0,
+            }),
+            op,
+            segments,
+            case: case.clone(),
+            copies_all: RECEIVE.get(case) == ReceiveMethod::Copy,
+            prepared: 0,
+            rows,
+            registrations,
+            buffers: config.buffers.clone(),
+        })
+    }
+
+    /// Translates the result of [`op!`]. A bcopy returns its length in place of `UCS_OK`.
+    #[inline(always)]
+    fn posted(&self, (status, name): (isize, &str), may_be_pending: bool) -> Result<PostStatus> {
+        match status {
+            _ if may_be_pending && status == isize::from(UCS_INPROGRESS) => Ok(PostStatus::Pending),
+            0.. => Ok(PostStatus::Done),
+            _ if status == isize::from(UCS_ERR_NO_RESOURCE) => Ok(PostStatus::Busy),
+            _ => Err(self.iface.domain.library.ucx.failure(status as ucs_status_t, name)),
+        }
+    }
+
+    /// Puts a request's row. Without a completion, it counts as done once UCT has accepted it.
+    #[inline(always)]
+    fn put(
+        &self,
+        request: &mut PreparedRequest,
+        completion: *mut uct_completion_t,
+    ) -> Result<PostStatus> {
+        let (remote, key) = (self.remote + request.at as u64, self.key.bundle.rkey);
+        let (local, iov) = (request.operation.local as *const c_void, &request.iov);
+        let operation = (&raw mut *request.operation).cast();
+        // SAFETY: both addresses are rows of buffers that live as long as the two links.
+        unsafe {
+            match self.layout {
+                DataLayout::Short => self
+                    .posted(op!(self, ep_put_short(local, self.size as u32, remote, key)), false),
+                DataLayout::Bcopy => self.posted(
+                    op!(self, ep_put_bcopy(Some(callbacks::pack), operation, remote, key)),
+                    false,
+                ),
+                _ => {
+                    let status =
+                        op!(self, ep_put_zcopy(iov.as_ptr(), iov.len(), remote, key, completion));
+                    self.posted(status, !completion.is_null())
+                }
+            }
+        }
+    }
+
+    /// The reply proves that an announced put has left its source, so it needs no completion.
+    #[inline(always)]
+    fn put_and_announce(&mut self, request: &mut PreparedRequest) -> Result<PostStatus> {
+        let flag = (request.operation.local + self.size) as *mut u8;
+        let (remote, key) = (self.remote + (request.at + self.size) as u64, self.key.bundle.rkey);
+        loop {
+            // SAFETY: in a put ping-pong, a spare byte follows each row, and flags are used only in
+            // host memory.
+            let status = unsafe {
+                match (request.steps_done, self.announcement) {
+                    (0, Announcement::NotificationAfterFlush) => PostStatus::Done,
+                    (0, _) => {
+                        flag.write(self.announced.next(request.row));
+                        PostStatus::Done
+                    }
+                    (1, _) => self.put(request, null_mut())?,
+                    (2, Announcement::FlagAfterFence) => {
+                        self.posted(op!(self, ep_fence(0)), false)?
+                    }
+                    (3, Announcement::FlagAfterFence)
+                        if self.iface.has(UCT_IFACE_FLAG_PUT_SHORT) =>
+                    {
+                        self.posted(op!(self, ep_put_short(flag.cast(), 1, remote, key)), false)?
+                    }
+                    (3, Announcement::FlagAfterFence) => {
+                        let iov = uct_iov_t { buffer: flag.cast(), length: 1, ..request.iov[0] };
+                        self.posted(
+                            op!(self, ep_put_zcopy(&iov, 1, remote, key, null_mut())),
+                            false,
+                        )?
+                    }
+                    (2, Announcement::NotificationAfterFlush) => {
+                        self.posted(op!(self, ep_flush(0, null_mut())), true)?
+                    }
+                    (3, Announcement::NotificationAfterFlush) => {
+                        match self.notify(Notification::Arrived)? {
+                            true => PostStatus::Done,
+                            false => PostStatus::Busy,
+                        }
+                    }
+                    _ => {
+                        request.steps_done = 0;
+                        return Ok(PostStatus::Done);
+                    }
+                }
+            };
+            if status != PostStatus::Done {
+                return Ok(PostStatus::Busy);
+            }
+            request.steps_done += 1;
+        }
+    }
+
+    #[inline(always)]
+    fn get(&self, request: &mut PreparedRequest) -> Result<PostStatus> {
+        let (remote, key) = (self.remote + request.at as u64, self.key.bundle.rkey);
+        let (local, iov) = (request.operation.local as *mut c_void, &request.iov);
+        let completion = request.operation.new_completion();
+        // SAFETY: as in `put`. The operation, which starts with its completion, outlives the interface.
+        let status = unsafe {
+            match self.layout {
+                DataLayout::Short => op!(self, ep_get_short(local, self.size as u32, remote, key)),
+                DataLayout::Bcopy => op!(
+                    self,
+                    ep_get_bcopy(
+                        Some(callbacks::unpack),
+                        completion.cast(),
+                        self.size,
+                        remote,
+                        key,
+                        completion
+                    )
+                ),
+                _ => op!(self, ep_get_zcopy(iov.as_ptr(), iov.len(), remote, key, completion)),
+            }
+        };
+        self.posted(status, true)
+    }
+
+    #[inline(always)]
+    fn send(&mut self, request: &mut PreparedRequest) -> Result<PostStatus> {
+        if let Some(FlowControl { window, sent, .. }) = self.flow_control
+            && sent - self.notifications(Notification::Cleared) * (window / 2) >= window
+        {
+            return Ok(PostStatus::Busy);
+        }
+        let (local, iov) = (request.operation.local as *const c_void, &request.iov);
+        let completion = request.operation.new_completion();
+        // SAFETY: as in `get`. The layout was chosen so that the message is as long as its header.
+        let status = unsafe {
+            match self.layout {
+                DataLayout::Short => {
+                    let (header, len) =
+                        (local.cast::<u64>().read_unaligned(), self.size - SHORT_HEADER);
+                    op!(self, ep_am_short(MESSAGE_ID, header, local.add(SHORT_HEADER), len as u32))
+                }
+                DataLayout::ShortIov => {
+                    op!(self, ep_am_short_iov(MESSAGE_ID, iov.as_ptr(), iov.len()))
+                }
+                DataLayout::Bcopy => {
+                    op!(self, ep_am_bcopy(MESSAGE_ID, Some(callbacks::pack), completion.cast(), 0))
+                }
+                _ => op!(
+                    self,
+                    ep_am_zcopy(
+                        MESSAGE_ID,
+                        local,
+                        self.header as u32,
+                        iov.as_ptr(),
+                        iov.len(),
+                        0,
+                        completion
+                    )
+                ),
+            }
+        };
+        let status = self.posted(status, self.layout == DataLayout::Zcopy)?;
+        if let Some(flow_control) = &mut self.flow_control {
+            flow_control.sent += u64::from(status != PostStatus::Busy);
+        }
+        Ok(status)
+    }
+
+    #[inline(always)]
+    fn atomic(&self, request: &mut PreparedRequest) -> Result<PostStatus> {
+        let (remote, key) = (self.remote + request.at as u64, self.key.bundle.rkey);
+        let PreparedRequest { operand, compare, .. } = *request;
+        let (result, done) =
+            (request.operation.local as *mut c_void, request.operation.new_completion());
+        let opcode = if self.op == Op::Swap { UCT_ATOMIC_OP_SWAP } else { UCT_ATOMIC_OP_ADD };
+        // SAFETY: as in `get`. Both words are aligned, and the result's is in host memory.
+        let status = unsafe {
+            match (self.op, self.size) {
+                (Op::Add, 4) => op!(self, ep_atomic32_post(opcode, operand as u32, remote, key)),
+                (Op::Add, _) => op!(self, ep_atomic64_post(opcode, operand, remote, key)),
+                (Op::CompareSwap, 4) => {
+                    op!(
+                        self,
+                        ep_atomic_cswap32(
+                            compare as u32,
+                            operand as u32,
+                            remote,
+                            key,
+                            result.cast(),
+                            done
+                        )
+                    )
+                }
+                (Op::CompareSwap, _) => {
+                    op!(self, ep_atomic_cswap64(compare, operand, remote, key, result.cast(), done))
+                }
+                (_, 4) => op!(
+                    self,
+                    ep_atomic32_fetch(opcode, operand as u32, result.cast(), remote, key, done)
+                ),
+                _ => {
+                    op!(self, ep_atomic64_fetch(opcode, operand, result.cast(), remote, key, done))
+                }
+            }
+        };
+        self.posted(status, self.op != Op::Add)
+    }
+
+    #[inline(always)]
+    fn arrival(&mut self, request: &PreparedRequest) -> PostStatus {
+        let address = request.operation.local;
+        let has_arrived = if self.op == Op::Add {
+            // SAFETY: a ping-pong of adds uses host memory. Its operand is odd, so each add changes
+            // the word's lowest byte.
+            let now = unsafe { AtomicU8::from_ptr(address as *mut u8) }.load(Acquire);
+            now != std::mem::replace(&mut self.seen[request.row], now)
+        } else if self.announcement == Announcement::NotificationAfterFlush {
+            return self.taken.next(self.notifications(Notification::Arrived));
+        } else {
+            // SAFETY: as in `put_and_announce`.
+            unsafe { self.arrived.take(request.row, address + self.size) }
+        };
+        if has_arrived { PostStatus::Done } else { PostStatus::Busy }
+    }
+
+    /// Builds the iov of the row at `local`.
+    fn iov(&self, local: usize, memh: uct_mem_h, ends_with_flag: bool) -> Vec<uct_iov_t> {
+        let mut end = local;
+        let entry = |length: u64| {
+            let start = end.max(local + self.header);
+            end += length as usize;
+            uct_iov_t {
+                buffer: start as *mut c_void,
+                length: end - start,
+                memh,
+                stride: 0,
+                count: 1,
+            }
+        };
+        self.segments.iter().copied().chain(ends_with_flag.then_some(1)).map(entry).collect()
+    }
+}
+
+impl Link for UctLink {
+    type PreparedRequest = PreparedRequest;
+
+    fn prepare(&mut self, work: WorkRequest, request_id: RequestId) -> Result<PreparedRequest> {
+        let (call, operand, compare) = match work {
+            WorkRequest::Put { announce: false, .. } => (Call::Put, 0, 0),
+            WorkRequest::Put { .. } => (Call::AnnouncedPut, 0, 0),
+            WorkRequest::Arrival { .. } => (Call::Arrival, 0, 0),
+            WorkRequest::Get { .. } => (Call::Get, 0, 0),
+            WorkRequest::Send { .. } => (Call::Send, 0, 0),
+            WorkRequest::Receive { .. } => (Call::Receive, 0, 0),
+            WorkRequest::Atomic { operand, compare, .. } => (Call::Atomic, operand, compare),
+            WorkRequest::Flush => (Call::Flush, 0, 0),
+            WorkRequest::Register { .. } => return Err(crate::unexpected(work)),
+        };
+        let end = usize::from(matches!(call, Call::Arrival | Call::Get | Call::Receive));
+        let (buffer, registration) = (self.buffers.both()[end], self.registrations.both()[end]);
+        let (base, at) = (buffer.as_ref().map_or(0, |buffer| buffer.address()), work.offset());
+        let memh = registration.as_ref().map_or(null_mut(), |registration| registration.memh);
+        let state = &self.iface.callback_state;
+        // Every request may complete in one call of progress.
+        state.completed.borrow_mut().reserve(self.prepared + 1);
+        self.prepared += 1;
+        let ends_with_flag =
+            call == Call::AnnouncedPut && self.announcement == Announcement::LastSegment;
+        Ok(PreparedRequest {
+            call,
+            base,
+            at,
+            row: self.rows.index_of(at.max(self.rows.start)),
+            operand,
+            compare,
+            steps_done: 0,
+            iov: self.iov(base + at, memh, ends_with_flag),
+            operation: Box::new(Operation {
+                completion: uct_completion_t {
+                    func: Some(callbacks::on_completion),
+                    ..Default::default()
+                },
+                request_id,
+                local: base + at,
+                device_base: buffer
+                    .as_ref()
+                    .filter(|buffer| buffer.memory().on_device())
+                    .map(|_| base),
+                state: &**state,
+            }),
+        })
+    }
+
+    #[inline(always)]
+    fn post(&mut self, request: &mut PreparedRequest, _more: bool) -> Result<PostStatus> {
+        match request.call {
+            Call::Put => {
+                let completion = request.operation.new_completion();
+                self.put(request, completion)
+            }
+            Call::AnnouncedPut => self.put_and_announce(request),
+            Call::Get => self.get(request),
+            Call::Send => self.send(request),
+            Call::Receive => Ok(self.taken.next(self.iface.callback_state.messages.get())),
+            Call::Arrival => Ok(self.arrival(request)),
+            Call::Atomic => self.atomic(request),
+            // SAFETY: the completion outlives the interface.
+            Call::Flush => self.posted(
+                unsafe { op!(self, ep_flush(0, request.operation.new_completion())) },
+                true,
+            ),
+        }
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, completed: impl FnMut(RequestId)) -> Result<()> {
+        self.iface.progress()?;
+        if let Some(FlowControl { window, acknowledged, .. }) = self.flow_control
+            && self.iface.callback_state.messages.get() - acknowledged >= window / 2
+            && self.notify(Notification::Cleared)?
+            && let Some(flow_control) = &mut self.flow_control
+        {
+            flow_control.acknowledged += window / 2;
+        }
+        self.iface.callback_state.completed.borrow_mut().drain(..).for_each(completed);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn notify(&mut self, notification: Notification) -> Result<bool> {
+        if let Some(mailbox) = &mut self.mailbox {
+            mailbox.notify(notification);
+            return Ok(true);
+        }
+        // SAFETY: without a mailbox, the interface has short active messages.
+        let status =
+            unsafe { op!(self, ep_am_short(NOTIFICATION_ID, notification as u64, null(), 0)) };
+        Ok(self.posted(status, false)? == PostStatus::Done)
+    }
+
+    #[inline(always)]
+    fn notifications(&self, notification: Notification) -> u64 {
+        match &self.mailbox {
+            Some(mailbox) => mailbox.notifications(notification),
+            None => self.iface.callback_state.notifications[notification as usize].get(),
+        }
+    }
+
+    fn completion(&self) -> Completion {
+        Completion::Local
+    }
+
+    fn path(&mut self, peer: &mut OobChannel) -> Result<DataPath> {
+        let (tl, device) = (&self.iface.resource.tl, &self.iface.resource.device);
+        let call = match self.layout {
+            DataLayout::Auto => "atomic".into(),
+            layout => format!("{} {layout}", self.op),
+        };
+        let lanes = vec![Lane::new(tl, device)];
+        let path = DataPath { lanes, ..DataPath::new(format!("{tl}/{device} {call}")) };
+        let path = placement::with_nics(path, peer);
+        let is_announced = self.case.op == Op::Put && self.case.is_ping_pong();
+        Ok(match self.announcement {
+            Announcement::NotificationAfterFlush if is_announced => {
+                path.with_remark("and a flush and a notification after each put")
+            }
+            Announcement::FlagAfterFence if is_announced => {
+                path.with_remark("and a fence and a flag after each put")
+            }
+            _ => path,
+        })
+    }
+
+    fn begin_batch(&mut self, order: RowOrder, _: u64) -> Result<()> {
+        self.iface.callback_state.begin_batch(order, self.copies_all);
+        // Verification sets the words anew between batches.
+        if let Some(destination) = &self.buffers.destination {
+            for (row, seen) in self.seen.iter_mut().enumerate() {
+                destination.read(self.rows.at(row), std::slice::from_mut(seen))?;
+            }
+        }
+        ucx::make_gpus_current(&self.case);
+        self.buffers.make_current()
+    }
+
+    fn close(&mut self, peer: &mut OobChannel) -> Result<()> {
+        self.iface.settle(peer)
+    }
+}
+
+impl BlockLink for UctLink {
+    #[inline(always)]
+    fn set_blocks(
+        &mut self,
+        request: &mut PreparedRequest,
+        _: WorkRequest,
+        blocks: BlockList,
+    ) -> Result<()> {
+        let SrcDst { source, destination } = blocks.offsets(0);
+        let (local, remote) =
+            if request.call == Call::Get { (destination, source) } else { (source, destination) };
+        (request.operation.local, request.at) = (request.base + local, remote);
+        request.iov[0].buffer = request.operation.local as *mut c_void;
+        Ok(())
+    }
+}

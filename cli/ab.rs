@@ -193,7 +193,7 @@ fn report(
     let summaries = [Summary::of(writers[0].run())?, Summary::of(writers[1].run())?];
     let runs = [0, 1].map(|side| (SIDES[side], &summaries[side]));
     let comparisons = vec![Comparison::of_runs(runs, rules).map_err(anyhow::Error::msg)?];
-    let (text, status) = (comparisons[0].text(), comparisons[0].status());
+    let (text, status) = (comparisons[0].text(output::terminal()), comparisons[0].status());
     for (side, summary) in runs {
         folder::write_tables(summary, &folder.join(side))?;
         let warnings = reports::warnings(summary);

@@ -11,13 +11,16 @@ pub struct Selection {
     /// flags say what to measure]
     #[arg(value_name = "SCENARIO")]
     scenarios: Vec<PathBuf>,
+    /// Store a tag of your own with the results, such as commit=1a2b3c
+    #[arg(long, value_name = "NAME=VALUE", value_parser = scenarios::read_label)]
+    label: Vec<(String, String)>,
     #[command(flatten)]
     flags: CaseFlags,
 }
 
 impl Selection {
     pub fn plan(&self) -> Result<Plan, ScenarioError> {
-        scenarios::plan(&self.scenarios, &self.flags.0, transports::REGISTRY)
+        self.plan_or(&[])
     }
 
     /// Like [`Self::plan`], but without a scenario these keys apply, unless a flag sets them.
@@ -25,7 +28,8 @@ impl Selection {
         let unset = keys.iter().filter(|(key, _)| !self.has_scenario() && !self.sets(key));
         let defaults = unset.map(|&(key, value)| (key, vec![value.into()]));
         let flags: Vec<_> = defaults.chain(self.flags.0.clone()).collect();
-        scenarios::plan(&self.scenarios, &flags, transports::REGISTRY)
+        let plan = scenarios::plan(&self.scenarios, &flags, transports::REGISTRY)?;
+        Ok(Plan { labels: self.label.iter().cloned().collect(), ..plan })
     }
 
     pub fn has_scenario(&self) -> bool {

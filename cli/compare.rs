@@ -52,7 +52,11 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     };
     output::print(match json {
         true => reports::verdicts_json(&comparisons)?,
-        false => comparisons.iter().map(Comparison::text).collect::<Vec<_>>().join("\n\n"),
+        false => comparisons
+            .iter()
+            .map(|one| one.text(output::terminal()))
+            .collect::<Vec<_>>()
+            .join("\n\n"),
     })?;
     let status = comparisons.iter().map(Comparison::status).max().unwrap_or(Status::Failed);
     if destination.is_given() {

@@ -52,12 +52,14 @@ pub fn new(name: &str) -> Result<PathBuf, BadInput> {
 /// Prints the table and writes the files. Returns whether the run was a success.
 pub fn report(run: &Run, folder: &Path) -> anyhow::Result<bool> {
     let summary = Summary::of(run)?;
-    let printed = output::print(reports::table(&summary));
+    let printed = output::print(reports::table(&summary, output::terminal()));
     reports::warnings(&summary)
         .iter()
         .for_each(|warning| output::note(format_args!("warning: {warning}")));
-    write_reports(&summary, &Report::of(&summary), folder)?;
-    printed.map(|()| summary.is_success())
+    let written = write_reports(&summary, &Report::of(&summary), folder);
+    let concluded =
+        output::print(format_args!("\n{}", reports::conclusion(&summary, output::terminal())));
+    written.and(printed).and(concluded).map(|()| summary.is_success())
 }
 
 pub fn write_reports(summary: &Summary, report: &Report, folder: &Path) -> anyhow::Result<()> {

@@ -90,7 +90,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
         _ => format!("{} and {} more", files[0].0, files.len() - 1),
     };
     let folder = out.map_or_else(|| folder::new("import"), folder::chosen)?;
-    let header = measure::header(Plan { name, cases: plan, notes: Vec::new() });
+    let header = measure::header(Plan { name, cases: plan, ..Plan::default() });
     let mut writer = ResultsWriter::create(&folder, header).map_err(bad_input)?;
     trials.into_iter().try_for_each(|trial| writer.append(Record::Trial(trial.into())))?;
     folder::report(writer.run(), &folder)?;

@@ -28,6 +28,7 @@ pub fn header(plan: Plan) -> Header {
         started: now(),
         plan: plan.cases,
         notes: plan.notes,
+        labels: plan.labels,
         pairing: None,
     }
 }

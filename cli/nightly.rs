@@ -171,7 +171,7 @@ pub fn check_reports(out: &Path) -> Result<(), BadInput> {
 }
 
 fn write_reports(history: &History, out: &Path) -> anyhow::Result<()> {
-    let texts = history.reports().ok_or(BadInput("the history has no nights yet".into()))?;
+    let texts = history.reports(out).ok_or(BadInput("the history has no nights yet".into()))?;
     folder::make(out)?;
     for (name, text) in REPORTS.iter().zip(texts) {
         files::write_report(&out.join(name), text.as_bytes())?;

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Write};
 
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
+use reports::Terminal;
 
 /// Prints a line on stdout. It is not an error if the reader, such as `head`, has closed the pipe.
 pub fn print(text: impl Display) -> anyhow::Result<()> {
@@ -12,6 +13,16 @@ pub fn print(text: impl Display) -> anyhow::Result<()> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("writing to stdout"),
     }
+}
+
+/// Describes stdout. `COLUMNS` overrides its width, and `NO_COLOR` turns its colours off.
+pub fn terminal() -> Terminal {
+    let stated = std::env::var("COLUMNS").ok().and_then(|text| text.parse().ok());
+    let stdout = console::Term::stdout();
+    let measured =
+        || stdout.size_checked().filter(|_| stdout.is_term()).map(|(_, columns)| columns);
+    let columns = stated.filter(|&columns: &u16| columns > 0).or_else(measured);
+    Terminal { columns: columns.map(usize::from), has_colour: console::colors_enabled() }
 }
 
 pub fn note(text: impl Display) {

@@ -50,6 +50,14 @@ fn a_run_writes_the_page_that_report_does() {
 }
 
 fn the_example_page_has_the_finding_with_its_fix() {
+    // The fix is found again in a run that was stored without findings.
+    let stored = read("docs/example/results.jsonl");
+    let bare: String = stored
+        .split_inclusive('\n')
+        .filter(|line| !line.contains(r#""record":"finding""#))
+        .collect();
+    let again = putget("report bare --out out").with_file("bare/results.jsonl", bare).exits(0);
+    assert_contains(&again.stdout, "Fix: `export UCX_CUDA_IPC_ENABLE_GET_ZCOPY=on`");
     let page = read("docs/example/report.html");
     assert_contains(&page, "[ucx-get-emulated]");
     assert_contains(&page, "export UCX_CUDA_IPC_ENABLE_GET_ZCOPY=on");
@@ -80,7 +88,7 @@ fn the_page_filters_and_hovers_in_a_browser() {
     // Without these flags, the browser would contact its vendor's servers.
     browser.args(["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]);
     browser.arg(format!("--user-data-dir={}", made.path("profile").display()));
-    browser.arg(format!("file://{}#transport=ucx", made.path("driven.html").display()));
+    browser.arg(format!("file://{}#transport=ucxx", made.path("driven.html").display()));
     let seen = String::from_utf8(browser.output().unwrap().stdout).unwrap();
     let seen = seen.split_once("<body>").expect("the browser prints the page").1;
     for wanted in [

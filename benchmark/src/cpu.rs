@@ -106,6 +106,35 @@ pub fn ucx<'a>(bench: &'a Bench, ucx: &Ucx) -> Vec<Matchup<'a>> {
     matchups
 }
 
+pub fn uct<'a>(bench: &'a Bench, ucx: &Ucx) -> Vec<Matchup<'a>> {
+    // Each entry has the transport, the test, its data layout and size, and putget's op and mode.
+    const TESTS: [(&str, &str, &str, u64, &str, &str); 12] = [
+        ("posix", "am_lat", "short", 8, "am --option receive=in-place", "latency"),
+        ("posix", "am_bw", "short", 8, "am --option receive=in-place", "bandwidth"),
+        ("posix", "am_bw", "bcopy", 4096, "am --option receive=in-place", "bandwidth"),
+        ("posix", "put_lat", "short", 8, "put", "latency"),
+        ("posix", "put_bw", "short", 8, "put", "bandwidth"),
+        ("posix", "put_bw", "bcopy", LARGE, "put", "bandwidth"),
+        ("posix", "add_lat", "short", 8, "add --option ping-pong=on", "latency"),
+        ("posix", "fadd", "short", 8, "fetch-add --window 1", "bandwidth"),
+        ("cma", "put_lat", "zcopy", 8, "put", "latency"),
+        ("cma", "get_bw", "zcopy", LARGE, "get", "bandwidth"),
+        ("tcp", "am_lat", "short", 8, "am --option receive=in-place", "latency"),
+        ("tcp", "am_bw", "bcopy", 4096, "am --option receive=in-place", "bandwidth"),
+    ];
+    let stack = Stack::under(&ucx.prefix);
+    let matchup = |(tl, test, layout, size, op, mode)| {
+        let device = if tl == "tcp" { "lo" } else { "memory" };
+        let options = format!("--option tl={tl} --option data-layout={layout}");
+        let ours = format!("--transport uct --op {op} --mode {mode} --size {size} {options}");
+        let theirs = format!("-t {test} -x {tl} -d {device} -D {layout}");
+        let runners = vec![bench.putget(&stack, &ours), bench.ucx_perftest(&stack, size, &theirs)];
+        let name = format!("uct {} {tl} {test} {layout} {}", ucx.version, format_size(size));
+        duel(name, unit(mode, size), runners, "ucx_perftest", LEVEL)
+    };
+    TESTS.into_iter().map(matchup).collect()
+}
+
 pub fn fabric<'a>(bench: &'a Bench, prefix: &Path) -> Vec<Matchup<'a>> {
     let (stack, mut matchups) = (Stack::under(prefix), Vec::new());
     for (provider, device) in [("shm", ""), ("tcp", "-d lo")] {

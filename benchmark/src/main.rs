@@ -61,6 +61,7 @@ fn main() -> anyhow::Result<()> {
 
     let mut matchups = cpu::native(&bench, &ucx);
     matchups.extend(ucx.iter().flat_map(|ucx| cpu::ucx(&bench, ucx)));
+    matchups.extend(ucx.iter().flat_map(|ucx| cpu::uct(&bench, ucx)));
     matchups.extend(arguments.fabric.iter().flat_map(|prefix| cpu::fabric(&bench, prefix)));
     matchups.extend(arguments.mercury.iter().flat_map(|prefix| cpu::mercury(&bench, prefix)));
     matchups

@@ -117,7 +117,7 @@ impl Client {
         }
         let mut writer = ResultsWriter::create(
             folder,
-            measure::header(Plan { name: tool.into(), cases, notes: Vec::new() }),
+            measure::header(Plan { name: tool.into(), cases, ..Plan::default() }),
         )?;
         record_hosts(&self.supervisor, &mut writer)?;
         self.writer = Some(writer);

@@ -72,6 +72,6 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     if Stored::is_only(&folders, &out) && !out.join(folder::CSV).exists() {
         folder::write_tables(&summaries[0], &out)?;
     }
-    output::print(report.text())?;
+    output::print(report.text(output::terminal()))?;
     Ok(ExitCode::SUCCESS)
 }

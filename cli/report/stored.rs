@@ -47,7 +47,8 @@ fn names(paths: &[PathBuf]) -> Vec<String> {
 
 impl Stored {
     pub fn read(paths: &[PathBuf]) -> Result<Self, BadInput> {
-        let runs = paths.iter().map(|path| read(path)).collect::<Result<_, _>>()?;
+        let mut runs: Vec<Run> = paths.iter().map(|path| read(path)).collect::<Result<_, _>>()?;
+        runs.iter_mut().for_each(doctor::annotate_stored);
         Ok(Self { names: names(paths), runs })
     }
 

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use bench_core::control::supervisor::Supervisor;
 use bench_core::model::case::{Case, Mode, Op};
 use bench_core::model::facts::Facts;
+use bench_core::model::finding::Finding;
+use bench_core::model::path::DataPath;
 use bench_core::model::record::{Record, Run, TrialRecord};
 use bench_core::os::results_file::ResultsWriter;
 use bench_core::{Result, Side};
@@ -27,13 +29,45 @@ pub fn annotate(supervisor: &mut Supervisor, writer: &mut ResultsWriter) -> Resu
         &Side::BOTH[..if is_remote { 2 } else { 1 }]
     };
     let machines: Vec<Facts> = sides.iter().map(|&side| facts(supervisor, side, &probes)).collect();
-    for diagnosis in rules::apply(&machines, &probes, RunContext { is_remote, is_run: true }) {
-        for index in diagnosis.probes {
-            let (case, finding) = (probes[index].case.id(), diagnosis.finding.clone());
-            writer.append(Record::Finding { case, finding })?;
-        }
+    findings(&machines, &probes, is_remote)
+        .try_for_each(|(case, finding)| writer.append(Record::Finding { case, finding }))
+}
+
+/// Gives findings to a stored run that has none. Its machines cannot be asked any more, so only the
+/// rules that need nothing but the results apply.
+pub fn annotate_stored(run: &mut Run) {
+    let is_imported =
+        |trial: &TrialRecord| trial.measurement.as_ref().is_some_and(|m| m.imported.is_some());
+    if !run.findings.is_empty() || run.trials.iter().any(is_imported) {
+        return;
     }
-    Ok(())
+    for trial in &mut run.trials {
+        let text = trial.measurement.as_ref().map(|measurement| measurement.path.clone());
+        trial.path = DataPath::parse(text.unwrap_or_default());
+    }
+    let [initiator, target] = Side::BOTH.map(|side| run.hosts[side].facts.get("hostname"));
+    let (is_remote, probes) = (initiator != target, probes(run));
+    // The causes of a failure are not stored, so it cannot be said that none of them is known.
+    let found =
+        findings(&[], &probes, is_remote).filter(|(_, finding)| finding.rule != "transfer-fails");
+    for (case, finding) in found {
+        run.findings.entry(case).or_default().push(finding);
+    }
+}
+
+/// Returns each finding with the id of each case that it explains.
+fn findings(
+    machines: &[Facts],
+    probes: &[ProbeResult],
+    is_remote: bool,
+) -> impl Iterator<Item = (String, Finding)> {
+    let diagnoses = rules::apply(machines, probes, RunContext { is_remote, is_run: true });
+    diagnoses.into_iter().flat_map(move |diagnosis| {
+        diagnosis
+            .probes
+            .into_iter()
+            .map(move |index| (probes[index].case.id(), diagnosis.finding.clone()))
+    })
 }
 
 fn probes(run: &Run) -> Vec<ProbeResult> {

@@ -21,7 +21,7 @@ mod snapshot;
 mod table;
 mod text;
 
-pub use annotate::annotate;
+pub use annotate::{annotate, annotate_stored};
 pub use diagnostics::{Diagnostics, Progress};
 pub use diff::diff;
 pub use facts::{survey, survey_copy};

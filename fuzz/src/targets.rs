@@ -94,10 +94,14 @@ fn snapshots(path: &Path) -> bool {
 
 fn report(run: &Run) -> bool {
     let Ok(summary) = Summary::of(run) else { return false };
-    let _ = (reports::table(&summary), reports::warnings(&summary), reports::csv(&summary));
+    let _ = (
+        reports::table(&summary, Default::default()),
+        reports::warnings(&summary),
+        reports::csv(&summary),
+    );
     let runs = vec![("a", &summary), ("b", &summary)];
     let comparisons = Vec::from_iter(Comparison::of_runs([runs[0], runs[1]], Default::default()));
-    comparisons.iter().for_each(|comparison| drop(comparison.text()));
+    comparisons.iter().for_each(|comparison| drop(comparison.text(Default::default())));
     let report = Report::new(runs, comparisons);
     assert!(!report.html().contains("<img"), "the report has input text that is not HTML-escaped");
     [Export::Md, Export::Hlog].iter().all(|&format| report.export(format, |_, _| Ok(())).is_ok())

@@ -8,6 +8,21 @@ pub type Axes = Vec<(String, String)>;
 /// The axes that every case has, in the order of its id.
 pub const FIRST: [&str; 5] = ["transport", "op", "mode", "memory", "size"];
 
+/// The value that a case has on an axis that it does not set.
+pub const UNSET: &str = "default";
+
+/// The name of an axis as a heading shows it. A variable needs no `env.` there.
+pub fn title(name: &str) -> String {
+    name.replacen("env.", "", 1)
+}
+
+/// The id of a case without these axes.
+pub fn id_without(case: &Case, names: &[&str]) -> String {
+    let mut axes = of(case);
+    axes.retain(|(name, _)| !names.contains(&name.as_str()));
+    id(&axes)
+}
+
 pub fn of(case: &Case) -> Axes {
     let Case { transport, op, mode, memory, size, .. } = case;
     let first = [

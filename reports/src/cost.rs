@@ -129,6 +129,15 @@ fn from_elapsed_time(case: &Case, ns_per_operation: f64) -> f64 {
     }
 }
 
+/// Formats a ratio of costs as a gain or a loss, such as `9.26× faster`.
+pub fn format_change(ratio: f64) -> String {
+    format!(
+        "{}× {}",
+        format_ratio(ratio.max(1.0 / ratio)),
+        if ratio > 1.0 { "slower" } else { "faster" }
+    )
+}
+
 /// Formats a ratio of costs with at least three significant digits.
 pub fn format_ratio(ratio: f64) -> String {
     let decimals = (2.0 - ratio.log10().floor()).clamp(0.0, 6.0) as usize;

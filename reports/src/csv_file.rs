@@ -1,15 +1,17 @@
-//! Writes results.csv, with one row for each case. Scripts rely on the columns, so add new ones at
-//! the end and never rename one.
+//! Writes results.csv, with one row for each case. Scripts rely on the columns, so add new ones after
+//! the fixed ones and never rename one.
 
-use bench_core::model::case::WorkingSet;
+use std::collections::{BTreeMap, BTreeSet};
+
+use bench_core::model::case::{Case, WorkingSet};
 use bench_core::model::record::Measurement;
-use bench_core::{Context, Result};
+use bench_core::{Context, Result, Side};
 
-use crate::findings;
 use crate::row::Row;
 use crate::statistics::median;
 use crate::stats::Stats;
 use crate::summary::Summary;
+use crate::{axes, findings};
 
 type Column = (&'static str, fn(&Row) -> String);
 
@@ -69,6 +71,16 @@ const COLUMNS: &[Column] = &[
     ("post_ns", |row| cell(row, |f| Some(rounded(f.request?.post_ns)))),
     ("transfer_ns", |row| cell(row, |f| f.request?.transfer_ns.map(rounded))),
     ("model", |row| row.case.model.clone().unwrap_or_default()),
+    ("pattern", |row| optional(row.case.pattern)),
+    ("opposite", |row| row.case.is_opposite.to_string()),
+    ("rate", |row| optional(row.case.rate)),
+    ("arrivals", |row| optional(row.case.rate.map(|_| row.case.arrivals))),
+    ("offered_ops_per_s", |row| cell(row, |f| f.offered_per_s.map(rounded))),
+    ("offset_bytes", |row| row.case.offset.to_string()),
+    ("numa", |row| optional(row.case.numa)),
+    ("cpus", |row| {
+        optional(axes::of(row.case).into_iter().find(|axis| axis.0 == "cpus").map(|axis| axis.1))
+    }),
 ];
 
 /// Formats a result. The cell is empty if the result is unknown.
@@ -126,7 +138,46 @@ pub(crate) fn optional(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
+/// A case's options and variables, each under its kind and its name. Where the sides differ, the
+/// name starts with the side.
+fn settings(case: &Case) -> BTreeMap<(&'static str, String), &String> {
+    let mut all = BTreeMap::new();
+    for (kind, settings) in [("option", &case.options), ("env", &case.env)] {
+        for (side, (name, value)) in Side::BOTH
+            .into_iter()
+            .flat_map(|side| settings[side].iter().map(move |one| (side, one)))
+        {
+            let is_shared = settings[side.other()].get(name) == Some(value);
+            all.insert(
+                (kind, if is_shared { name.clone() } else { format!("{side}.{name}") }),
+                value,
+            );
+        }
+    }
+    all
+}
+
+/// After the fixed columns comes one for each variable, option and label of the run.
 pub fn csv(summary: &Summary) -> Result<Vec<u8>> {
-    let titles: Vec<&str> = COLUMNS.iter().map(|(name, _)| *name).collect();
-    encode(&titles, summary.rows.iter().map(|row| COLUMNS.iter().map(move |(_, get)| get(row))))
+    let labels = &summary.run.header.labels;
+    let of_rows: Vec<_> = summary.rows.iter().map(|row| settings(row.case)).collect();
+    let names: BTreeSet<_> = of_rows.iter().flat_map(BTreeMap::keys).collect();
+    let mut titles: Vec<String> = COLUMNS.iter().map(|(name, _)| (*name).into()).collect();
+    let added = names
+        .iter()
+        .map(|(kind, name)| (*kind, name))
+        .chain(labels.keys().map(|name| ("label", name)));
+    for (kind, name) in added {
+        titles.push(if titles.contains(name) {
+            format!("{kind}.{name}")
+        } else {
+            as_text(name.clone())
+        });
+    }
+    let cells = summary.rows.iter().zip(&of_rows).map(|(row, settings)| {
+        let added =
+            names.iter().map(|name| settings.get(name).map_or(axes::UNSET, |value| value).into());
+        COLUMNS.iter().map(|(_, get)| get(row)).chain(added).chain(labels.values().cloned())
+    });
+    encode(&Vec::from_iter(titles.iter().map(String::as_str)), cells)
 }

@@ -2,9 +2,10 @@
 
 use bench_core::{Context, Result};
 
+use crate::axes::distinct;
 use crate::chart::Drawing;
 use crate::findings::{self, Group};
-use crate::plots::{self, crossover};
+use crate::plots::{self, crossover, load};
 use crate::report::Report;
 use crate::text::{Column, Table, bullets, count, markdown};
 
@@ -45,10 +46,14 @@ impl Report<'_> {
     fn chart_files(&self) -> Vec<(String, String)> {
         const MAX_NAME: usize = 120;
         let (mut files, mut taken) = (Vec::new(), std::collections::HashMap::new());
+        let (hosts, numbers) = (self.hosts(), self.numbers());
         let mut add = |heading: &str, chart: Drawing| {
-            // A crossover chart's title ends with its result, after the last colon. The result is
+            // A crossover's or a knee's title ends with its result, after the last colon. The result is
             // left out so that the file name is the same in every run.
-            let parts = chart.title.rsplit_once(": ").filter(|_| heading == crossover::TITLE);
+            let parts = chart
+                .title
+                .rsplit_once(": ")
+                .filter(|_| [crossover::TITLE, load::TITLE].contains(&heading));
             let title = format!("{heading} {}", parts.map_or(&*chart.title, |parts| parts.0));
             let words = title.split(|c: char| !c.is_ascii_alphanumeric());
             let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
@@ -56,9 +61,11 @@ impl Report<'_> {
             name.make_ascii_lowercase();
             let uses = taken.entry(name.clone()).and_modify(|uses| *uses += 1).or_insert(1);
             let name = if *uses > 1 { format!("{name}_{uses}") } else { name };
-            files.push((name, chart.file(heading)));
+            let stack = chart.cases.iter().flat_map(|&case| self.items[case].stack());
+            files.push((name, chart.file(heading, &distinct(stack.chain([hosts.as_str()])))));
         };
-        for section in plots::sections(self).into_iter().chain(crossover::section(self)) {
+        let compared = self.comparisons.iter().flat_map(|comparison| comparison.sections(&numbers));
+        for section in compared.chain(plots::sections(self)) {
             let charts = section.charts.iter().chain(&section.more);
             charts.for_each(|chart| add(&section.title, chart.drawing()));
         }
@@ -77,21 +84,23 @@ impl Report<'_> {
                 parts.extend_from_slice(blocks);
             }
         };
+        add(
+            "Answer",
+            &[bullets(&Vec::from_iter(
+                crate::answer::of(self).into_iter().map(|answer| answer.text),
+            ))],
+        );
         add("Problems", &[bullets(&self.problems())]);
         for comparison in &self.comparisons {
             let tables =
                 [comparison.differences(), comparison.table()].map(|table| table.markdown());
             add(&comparison.title(), &[&[bullets(&comparison.notes())], &tables[..]].concat());
         }
-        let crossings = crossover::section(self).into_iter().flat_map(|section| section.charts);
-        add(
-            "Eager against rendezvous",
-            &[bullets(&Vec::from_iter(crossings.map(|chart| chart.title)))],
-        );
-        let with = (!self.common.is_empty())
-            .then(|| format!("With {}.", markdown(&self.common.join(" "))));
-        let local = self.local_times_note().unwrap_or_default().into();
-        add("Results", &[self.results_table().markdown(), local, with.unwrap_or_default()]);
+        let tables = self.results_tables().into_iter();
+        let tables = tables.flat_map(|(heading, table, _)| {
+            [format!("### {}", markdown(&heading)), table.markdown()]
+        });
+        add("Results", &tables.collect::<Vec<_>>());
         let (differences, shared) = self.environments();
         let (names, values): (Vec<_>, Vec<_>) = shared.into_iter().unzip();
         let shared = Table::new([Column::words("fact", names), Column::words("value", values)]);

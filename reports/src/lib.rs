@@ -32,6 +32,7 @@ mod statistics;
 mod stats;
 mod summary;
 mod table;
+mod terminal;
 mod text;
 
 pub use compare::{Comparison, SameStack, VERDICT_FILES, verdicts_json, write_verdicts};
@@ -41,7 +42,8 @@ pub use placement::placement_table;
 pub use ranks::{PAIR_FILES, pair_files};
 pub use report::Report;
 pub use summary::Summary;
-pub use table::{table, warnings};
+pub use table::{conclusion, table, warnings};
+pub use terminal::Terminal;
 
 #[cfg(test)]
 mod tests;

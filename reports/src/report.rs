@@ -1,14 +1,19 @@
 //! One or more runs side by side. The HTML page and the exports are generated from this.
 
+use std::collections::HashMap;
+
+use bench_core::Side;
 use bench_core::model::facts::Facts;
 
 use crate::chart::Drawing;
+use crate::columns::{self, Keys};
 use crate::compare::Comparison;
 use crate::gate::Status;
 use crate::html::frame::Headline;
 use crate::row::Row;
 use crate::stats::Stats;
 use crate::summary::Summary;
+use crate::terminal::{Terminal, Tone};
 use crate::text::{Column, Table};
 use crate::{axes, environment};
 
@@ -36,6 +41,17 @@ pub(crate) struct Item<'s> {
 pub(crate) type Measured<'s> = (Item<'s>, &'s Stats<'s>);
 
 impl Item<'_> {
+    /// The libraries and the devices that the row used.
+    pub fn stack(&self) -> Vec<&str> {
+        let sides = self
+            .row
+            .stats
+            .iter()
+            .flat_map(|stats| Side::BOTH.map(|side| &stats.trials[0].sides[side]));
+        let names = sides.flat_map(|facts| [&facts.library].into_iter().chain(&facts.devices));
+        axes::distinct(names.map(String::as_str).filter(|name| !name.is_empty()))
+    }
+
     /// Prefixes `words` with the run's name if the report has several runs.
     pub fn named(&self, words: &str) -> String {
         self.run.map_or(words.into(), |run| format!("{run}: {words}"))
@@ -86,7 +102,9 @@ impl<'s> Report<'s> {
             let (text, header) = (self.lead(name) + &summary.tally(), &summary.run.header);
             let how =
                 if summary.rows.iter().any(Row::is_imported) { "Imported" } else { "Started" };
-            let when = format!("{how} {} by putget {}.", header.started, header.putget);
+            let labels: String =
+                header.labels.iter().map(|(name, value)| format!(", {name}={value}")).collect();
+            let when = format!("{how} {} by putget {}{labels}.", header.started, header.putget);
             (
                 Headline { text, status: Status::of_success(summary.is_success()).max(best) },
                 vec![when],
@@ -95,12 +113,16 @@ impl<'s> Report<'s> {
         gates.into_iter().chain(ran).collect()
     }
 
-    /// The verdicts, for a terminal.
-    pub fn text(&self) -> String {
-        let lines = self
-            .verdicts()
+    /// The answer and the verdicts, for a terminal.
+    pub fn text(&self, terminal: Terminal) -> String {
+        let answers = crate::answer::of(self)
             .into_iter()
-            .map(|(headline, _)| bench_core::os::text::plain(&headline.text));
+            .map(|answer| terminal.line(Tone::Strong, &answer.text));
+        let lines = answers.chain(
+            self.verdicts()
+                .into_iter()
+                .map(|(headline, _)| terminal.line(Tone::Plain, &headline.text)),
+        );
         lines.collect::<Vec<_>>().join("\n")
     }
 
@@ -108,17 +130,34 @@ impl<'s> Report<'s> {
         self.items.iter().filter_map(|&item| Some((item, item.row.stats.as_ref()?))).collect()
     }
 
-    /// The results table, with a row for each entry of [`Self::measured`].
-    pub(crate) fn results_table(&self) -> Table {
-        let measured = self.measured();
-        let runs = measured.iter().map(|(item, _)| item.run.unwrap_or_default().into());
-        let rows: Vec<_> = measured.iter().map(|(item, stats)| (item.row, *stats)).collect();
-        let columns = crate::columns::columns(&rows, &self.common);
-        Table::new([Column::words("run", runs)].into_iter().chain(columns))
+    /// Each results table with its heading and its rows.
+    pub(crate) fn results_tables(&self) -> Vec<(String, Table, Vec<Measured<'s>>)> {
+        let table = |rows: Vec<Measured<'s>>| {
+            let Keys { heading, first, settings, .. } = columns::keys(&rows);
+            let paths = Column::words("path", rows.iter().map(columns::path));
+            let all =
+                first.into_iter().chain(settings).chain(columns::figures(&rows)).chain([paths]);
+            (heading, Table::new(all), rows)
+        };
+        columns::tables(self.measured()).into_iter().map(table).collect()
     }
 
-    pub(crate) fn local_times_note(&self) -> Option<&'static str> {
-        crate::columns::local_times_note(self.measured().into_iter().map(|(_, stats)| stats))
+    /// The number by which the page's filters know each row.
+    pub(crate) fn numbers(&self) -> HashMap<*const Row<'s>, usize> {
+        self.items.iter().map(|item| (std::ptr::from_ref(item.row), item.number)).collect()
+    }
+
+    /// The hosts of the runs, for the foot of a saved chart.
+    pub(crate) fn hosts(&self) -> String {
+        let hosts = self
+            .runs
+            .iter()
+            .flat_map(|(_, summary)| Side::BOTH.map(|side| &summary.run.hosts[side].facts));
+        let describe = |facts: &Facts| {
+            let cpu = facts.get("cpu").map(|cpu| format!(" ({cpu})")).unwrap_or_default();
+            Some(format!("{}{cpu}", facts.get("hostname")?))
+        };
+        axes::distinct(hosts.filter_map(describe)).join("; ")
     }
 
     /// The item number and the heat map of each case that has a traffic pattern.

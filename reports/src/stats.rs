@@ -3,7 +3,7 @@
 use bench_core::model::case::{Case, Mode};
 use bench_core::model::record::{Completion, Measurement, PATH_SEPARATOR, Warning, WarningKind};
 use bench_core::model::traffic::PairStats;
-use bench_core::{Error, Result};
+use bench_core::{Error, Result, Side};
 
 use crate::percentiles::Percentiles;
 use crate::statistics::{extent, median};
@@ -15,6 +15,8 @@ pub(crate) struct Stats<'r> {
     /// `mean_ns`, `ops_per_s` and `bytes_per_s` are medians over the repeats.
     pub mean_ns: f64,
     pub ops_per_s: f64,
+    /// With a `rate`, the load on the same scale as `ops_per_s`, which counts both directions.
+    pub offered_per_s: Option<f64>,
     /// `None` for an operation that moves no data.
     pub bytes_per_s: Option<f64>,
     /// The range of the repeats' mean times, as a fraction of their median.
@@ -102,6 +104,10 @@ impl<'r> Stats<'r> {
             |trial: &&Measurement| Some(trial.device_ns? as f64 / trial.operations as f64);
         let on_device: Option<Vec<f64>> = trials.iter().map(on_device).collect();
 
+        let offered: Option<Vec<f64>> =
+            trials.iter().map(|trial| trial.offered_rate(case)).collect();
+        let directions = if case.posts(Side::Target) { 2.0 } else { 1.0 };
+
         let mut paths: Vec<&str> = trials.iter().map(|trial| trial.path.as_str()).collect();
         paths.sort_unstable();
         paths.dedup();
@@ -124,6 +130,7 @@ impl<'r> Stats<'r> {
             iterations: trials.iter().map(|trial| trial.iterations).fold(0, u64::saturating_add),
             mean_ns,
             ops_per_s: 1e9 / time,
+            offered_per_s: offered.map(|rates| directions * median(rates)),
             bytes_per_s,
             spread: (trials.len() > 1).then(|| (highest - lowest) / mean_ns),
             device_mean_ns: on_device.map(median),

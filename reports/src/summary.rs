@@ -86,10 +86,6 @@ impl<'r> Summary<'r> {
         all.chunk_by(|a, b| a.kind == b.kind).map(|same| (same[0], same.len())).collect()
     }
 
-    pub(crate) fn common_details(&self) -> Vec<String> {
-        axes::common_details(self.measured().map(|(row, _)| row.case))
-    }
-
     /// The assumptions that `import` made. Each is listed once, with the first place where it
     /// applied.
     pub(crate) fn import_notes(&self) -> Vec<String> {

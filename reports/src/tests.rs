@@ -16,6 +16,12 @@ pub fn normal(random: &mut fastrand::Rng) -> f64 {
     (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos()
 }
 
+pub fn text(summary: &Summary) -> String {
+    crate::table(summary, Default::default())
+        + "\n"
+        + &crate::conclusion(summary, Default::default())
+}
+
 pub fn page(run: &Run) -> String {
     Report::of(&Summary::of(run).unwrap()).html()
 }
@@ -180,7 +186,7 @@ fn a_finding_that_rows_share_is_said_once() {
     let rules: Vec<_> = rows(&run).iter().map(|row| row["finding"].clone()).collect();
     assert_eq!(rules, ["emulated", "emulated", ""]);
     let summary = Summary::of(&run).unwrap();
-    let table = crate::table(&summary);
+    let table = crate::tests::text(&summary);
     assert!(table.contains("shm [emulated]\n") && table.contains(" 2B [emulated]\n"), "{table}");
     for text in [table, Report::of(&summary).html()] {
         let counts = ["the problem", "the evidence", "the cure"].map(|s| text.matches(s).count());
@@ -207,7 +213,7 @@ fn text_stays_text() {
     assert_eq!([&rows[0]["path"], &rows[1]["reason"]], [&format!("'{hostile}"); 2]);
     let page = Report::of(&summary).html();
     assert!(page.matches("<script").count() == 1 && page.contains("&lt;script&gt;"));
-    assert!(!crate::table(&summary).contains('\u{1b}'));
+    assert!(!crate::tests::text(&summary).contains('\u{1b}'));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Escapes user-supplied text, and renders tables for the terminal, Markdown and HTML.
 
 use bench_core::os::text::plain;
-use comfy_table::{CellAlignment, presets};
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, presets};
 use maud::{Markup, html};
 
 /// Escapes text for use inside a Markdown line or table cell.
@@ -20,6 +20,14 @@ pub fn bullets(items: &[String]) -> String {
         format!("- {digits}{escape}{rest}")
     };
     items.iter().map(item).collect::<Vec<_>>().join("\n")
+}
+
+/// Renders a sentence for a page, with the parts between backticks as code.
+pub fn with_code(text: &str) -> Markup {
+    let is_balanced = text.matches('`').count().is_multiple_of(2);
+    html! { @for (index, part) in text.splitn(if is_balanced { usize::MAX } else { 1 }, '`').enumerate() {
+        @if index % 2 == 1 { code { (part) } } @else { (part) }
+    } }
 }
 
 /// Formats a count with its noun, such as `1 case` or `2 cases`.
@@ -63,6 +71,10 @@ impl Column {
     pub fn numeric(title: &str, cells: impl IntoIterator<Item = String>) -> Self {
         Self { is_number: true, ..Self::words(title, cells) }
     }
+
+    pub fn title(&self) -> &str {
+        &self.title
+    }
 }
 
 pub struct Table(Vec<Column>);
@@ -83,6 +95,24 @@ impl Table {
     }
 
     pub fn terminal(&self) -> String {
+        self.for_terminal().trim_fmt()
+    }
+
+    /// Wraps the cells of words so that the table fits this width. A number is never broken.
+    pub fn wrapped(&self, width: Option<usize>) -> String {
+        let mut table = self.for_terminal();
+        if let Some(width) = width {
+            table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width as u16);
+            for (_, shown) in
+                self.0.iter().zip(table.column_iter_mut()).filter(|(column, _)| column.is_number)
+            {
+                shown.set_constraint(ColumnConstraint::ContentWidth);
+            }
+        }
+        table.trim_fmt()
+    }
+
+    fn for_terminal(&self) -> comfy_table::Table {
         let mut table = comfy_table::Table::new();
         table.load_style(presets::NOTHING).set_header(self.0.iter().map(|c| plain(&c.title)));
         for row in self.rows() {
@@ -92,7 +122,7 @@ impl Table {
             let side = if column.is_number { CellAlignment::Right } else { CellAlignment::Left };
             shown.set_padding((0, 2)).set_cell_alignment(side);
         }
-        table.trim_fmt()
+        table
     }
 
     pub fn markdown(&self) -> String {

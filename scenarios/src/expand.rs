@@ -115,6 +115,9 @@ pub fn cases(key_set: &KeySet, transport: &Descriptor) -> Result<Vec<Case>, Scen
         let message = "`block-layout` needs `blocks` or `model`";
         return Err(key_set.locations["block-layout"].error(message));
     }
+    if key_set.arrivals.is_some() && key_set.rate.is_none() {
+        return Err(key_set.locations["arrivals"].error("`arrivals` needs `rate`"));
+    }
     for &op in key_set.op.as_deref().unwrap_or(&[Op::Put]) {
         let mut base = Case::new(transport.name, op, Mode::Latency, 8);
         base.effort = key_set.effort.applied_to(Effort::default());
@@ -149,6 +152,7 @@ pub fn cases(key_set: &KeySet, transport: &Descriptor) -> Result<Vec<Case>, Scen
             case.working_set = if is_one { WorkingSet::Buffers(1) } else { set };
         });
         vary(cases, key_set.rate.as_deref(), |case, rate| case.rate = Some(rate));
+        vary(cases, key_set.arrivals.as_deref(), |case, arrivals| case.arrivals = arrivals);
         vary(cases, key_set.offset.as_deref(), |case, offset| case.offset = offset);
         vary(cases, key_set.numa.as_deref(), |case, nodes| case.numa = Some(nodes));
         vary(cases, key_set.cpus.as_deref(), |case, cpus| case.cpus = Some(cpus));

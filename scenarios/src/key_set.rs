@@ -9,7 +9,9 @@ use bench_core::model::case::{
     WorkingSet,
 };
 use bench_core::model::memory::{Memory, SrcDst};
+use bench_core::model::options::Values;
 use bench_core::model::outcome::Outcome;
+use bench_core::model::rate::{Arrivals, Rate};
 use bench_core::model::traffic::TrafficPattern;
 use bench_core::model::{choices, units};
 use bench_core::{Side, Sides};
@@ -19,7 +21,7 @@ use crate::effort::EffortKeys;
 use crate::entry::{Entry, ScenarioError, SourceLocation, Value};
 use crate::kv_cache::{self, Model};
 use crate::values::Directions;
-use crate::{keys, values};
+use crate::{keys, ranges, values};
 
 /// An option or an environment variable, and the side that it applies to. `None` means both sides.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +58,8 @@ pub struct KeySet {
     pub threads: Option<Vec<u32>>,
     pub bidirectional: Option<Vec<Directions>>,
     pub working_set: Option<Vec<WorkingSet>>,
-    pub rate: Option<Vec<f64>>,
+    pub rate: Option<Vec<Rate>>,
+    pub arrivals: Option<Vec<Arrivals>>,
     pub offset: Option<Vec<u64>>,
     pub numa: Option<Vec<SrcDst<u32>>>,
     pub cpus: Option<Vec<Sides<Vec<usize>>>>,
@@ -97,6 +100,9 @@ impl KeySet {
         let number = |range: std::ops::RangeInclusive<u32>| {
             move |text: &str| values::number(key, text, range.clone())
         };
+        let numbers = |range: std::ops::RangeInclusive<u32>| {
+            Ok(Some(entry.axis(|text| ranges::doubling(text, number(range.clone())))?.concat()))
+        };
         match key {
             "transport" => {
                 let names: Vec<_> = registry.iter().map(|descriptor| descriptor.name).collect();
@@ -107,8 +113,10 @@ impl KeySet {
                 self.mode = Some(entry.axis(|text| choices::choose(key, text, Mode::VARIANTS))?)
             }
             "memory" => self.memory = Some(entry.axis(|text| SrcDst::parse(text, str::parse))?),
-            "size" => self.size = Some(entry.axis(values::sizes)?.concat()),
-            "blocks" => self.blocks = Some(entry.axis(number(BLOCKS))?),
+            "size" => {
+                self.size = Some(entry.axis(|text| ranges::doubling(text, values::size))?.concat())
+            }
+            "blocks" => self.blocks = numbers(BLOCKS)?,
             "block-layout" => {
                 self.block_layout =
                     Some(entry.axis(|text| choices::choose(key, text, BlockLayout::VARIANTS))?)
@@ -116,20 +124,27 @@ impl KeySet {
             "model" => {
                 self.model = Some(entry.axis(|text| Model::find(text, entry.location.folder()))?)
             }
-            "tokens" => self.tokens = Some(entry.axis(number(kv_cache::TOKENS))?),
-            "page-tokens" => self.page_tokens = Some(entry.axis(number(kv_cache::TOKENS))?),
-            "tensor-parallel" => self.tensor_parallel = Some(entry.axis(number(kv_cache::GPUS))?),
+            "tokens" => self.tokens = numbers(kv_cache::TOKENS)?,
+            "page-tokens" => self.page_tokens = numbers(kv_cache::TOKENS)?,
+            "tensor-parallel" => self.tensor_parallel = numbers(kv_cache::GPUS)?,
             "kv-dtype" => self.element_bytes = Some(entry.axis(kv_cache::element_bytes)?),
             "pattern" => {
                 self.pattern =
                     Some(entry.axis(|text| choices::choose(key, text, TrafficPattern::VARIANTS))?)
             }
-            "window" => self.window = Some(entry.axis(number(WINDOWS))?),
-            "threads" => self.threads = Some(entry.axis(number(THREADS))?),
+            "window" => self.window = numbers(WINDOWS)?,
+            "threads" => self.threads = numbers(THREADS)?,
             "bidirectional" => self.bidirectional = Some(entry.axis(values::directions)?),
-            "working-set" => self.working_set = Some(entry.axis(values::working_set)?),
-            "rate" => self.rate = Some(entry.axis(values::rate)?),
-            "offset" => self.offset = Some(entry.axis(values::bytes)?),
+            "working-set" => self.working_set = Some(entry.axis(values::working_sets)?.concat()),
+            "rate" => self.rate = Some(entry.axis(values::rates)?.concat()),
+            "arrivals" => {
+                self.arrivals =
+                    Some(entry.axis(|text| choices::choose(key, text, Arrivals::VARIANTS))?)
+            }
+            "offset" => {
+                self.offset =
+                    Some(entry.axis(|text| ranges::doubling(text, values::bytes))?.concat())
+            }
             "numa" => self.numa = Some(entry.axis(values::numa)?),
             "cpus" => self.cpus = Some(join_two_numbers(entry).whole(values::cpus)?),
             "iterations" | "duration" if self.effort.length.is_some() => {
@@ -190,9 +205,20 @@ impl KeySet {
                 let (backend, name) = Descriptor::split_option(registry, &name).map_err(error)?;
                 (backend.map(|backend| backend.name), name.to_lowercase().replace('_', "-"))
             };
+            let mut specs =
+                registry.iter().flat_map(Descriptor::all_options).filter(|_| !is_variable);
+            let numeric = specs
+                .find(|spec| spec.name == name && matches!(spec.values, Values::Number { .. }));
+            let all = match numeric.filter(|_| value.contains("..")) {
+                Some(spec) => {
+                    let numbers = ranges::doubling(&value, |text| spec.parse_number(text));
+                    numbers.map_err(error)?.iter().map(u64::to_string).collect()
+                }
+                None => vec![value],
+            };
             let values =
                 self.settings.entry(Setting { is_variable, name, backend, side }).or_default();
-            values.push((value, location.clone()));
+            values.extend(all.into_iter().map(|value| (value, location.clone())));
         }
         Ok(())
     }
@@ -269,6 +295,7 @@ impl KeySet {
             bidirectional: top.bidirectional.or(low.bidirectional),
             working_set: top.working_set.or(low.working_set),
             rate: top.rate.or(low.rate),
+            arrivals: top.arrivals.or(low.arrivals),
             offset: top.offset.or(low.offset),
             numa: top.numa.or(low.numa),
             cpus: top.cpus.or(low.cpus),

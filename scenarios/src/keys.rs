@@ -134,9 +134,15 @@ pub const KEYS: &[Key] = &[
     key(
         LOAD,
         "rate",
-        "OPS",
-        "Start this many operations per second in each direction, such as 100k/s. Latency then \
-         includes queueing time [default: as fast as possible]",
+        "LOAD",
+        "Offer this load in each direction, in operations (100k/s), in bytes (2GB/s) or as a share of \
+         the case's maximum (50%). Latency then includes queueing time [default: as fast as possible]",
+    ),
+    key(
+        LOAD,
+        "arrivals",
+        "KIND",
+        "How a rate's operations are spread in time: uniform or poisson [default: uniform]",
     ),
     key(
         LOAD,

@@ -18,13 +18,14 @@ mod kv_cache;
 pub mod perftest;
 mod plan;
 mod plan_size;
+mod ranges;
 mod values;
 
 pub use builtin::built_in;
 pub use entry::ScenarioError;
 pub use keys::{KEYS, Key};
 pub use plan::{Plan, plan, remove_without_effect, unread_variables};
-pub use values::{assignment, read_variable};
+pub use values::{assignment, read_label, read_variable};
 
 #[cfg(test)]
 mod tests;

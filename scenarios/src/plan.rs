@@ -7,6 +7,7 @@ use bench_core::Side;
 use bench_core::measure::backend::{Descriptor, Refusal};
 use bench_core::model::case::Case;
 use bench_core::model::choices;
+use bench_core::model::facts::Facts;
 use bench_core::model::secrets::Labels;
 
 use crate::cases::Cases;
@@ -14,15 +15,19 @@ use crate::effort::EffortKeys;
 use crate::entry::{Entry, ScenarioError, SourceLocation, Value};
 use crate::file::{self, Scenario, Test};
 use crate::key_set::KeySet;
+use crate::keys::{KEYS, REQUESTS, WHAT};
 use crate::plan_size::PlanSize;
 use crate::{budget, builtin, expand};
 
-#[derive(Debug)]
+const MAX_TITLE: usize = 100;
+
+#[derive(Debug, Default)]
 pub struct Plan {
     pub name: String,
     pub cases: Vec<Case>,
     /// Warnings to show before the run. They say which settings have no effect, and why.
     pub notes: Vec<String>,
+    pub labels: Facts,
 }
 
 impl Plan {
@@ -47,7 +52,7 @@ pub fn plan(
     flags: &[(&str, Vec<String>)],
     registry: &[Descriptor],
 ) -> Result<Plan, ScenarioError> {
-    let flags = flag_key_set(flags, registry)?;
+    let (name, flags) = (title(flags), flag_key_set(flags, registry)?);
     let mut scenarios = scenarios
         .iter()
         .map(|name| find(name.as_ref(), registry))
@@ -55,11 +60,21 @@ pub fn plan(
     if scenarios.is_empty() && flags.names_cases() {
         let tests =
             vec![Test { location: SourceLocation::CommandLine, key_set: KeySet::default() }];
-        scenarios.push(Scenario { name: "command line".into(), tests, ..Scenario::default() });
+        scenarios.push(Scenario { name, tests, ..Scenario::default() });
     } else if scenarios.is_empty() {
         scenarios.extend(builtin::load("quick", registry).transpose()?);
     }
     combine(&scenarios, &flags, registry)
+}
+
+/// Names a run that only flags describe, such as `ucx send 8..4MiB`.
+fn title(flags: &[(&str, Vec<String>)]) -> String {
+    const BARE: [&str; 5] = ["transport", "op", "mode", "memory", "size"];
+    let words = KEYS.iter().filter(|key| [WHAT, REQUESTS].contains(&key.group)).filter_map(|key| {
+        let values = flags.iter().find(|(name, _)| *name == key.name)?.1.join(",");
+        Some(if BARE.contains(&key.name) { values } else { format!("{}={values}", key.name) })
+    });
+    words.collect::<Vec<_>>().join(" ").chars().take(MAX_TITLE).collect()
 }
 
 pub(crate) fn flag_key_set(
@@ -138,7 +153,12 @@ pub(crate) fn combine(
     let names: Vec<&str> = scenarios.iter().map(|scenario| scenario.name.as_str()).collect();
     unread_variables(&cases.list, registry).into_iter().for_each(|note| cases.note(note));
     let notes = std::mem::take(&mut cases.notes);
-    Ok(Plan { name: names.join(", "), cases: budget::share(cases.with_keys()), notes })
+    Ok(Plan {
+        name: names.join(", "),
+        cases: budget::share(cases.with_keys()),
+        notes,
+        labels: Facts::new(),
+    })
 }
 
 /// Adds a test's cases. If no machine could run any of them, returns the reason.

@@ -70,6 +70,7 @@ fn count(key_set: &KeySet, registry: &[Descriptor]) -> u64 {
         len(&key_set.bidirectional),
         len(&key_set.working_set),
         len(&key_set.rate),
+        len(&key_set.arrivals),
         len(&key_set.offset),
         len(&key_set.numa),
         len(&key_set.cpus),

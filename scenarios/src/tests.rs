@@ -29,6 +29,7 @@ const ENGINE: OptionSpec = OptionSpec {
     help: "",
     values: Values::OneOf(&["copy", "sm"]),
     per_side: false,
+    is_size: false,
 };
 
 static REGISTRY: &[Descriptor] = &[

@@ -8,8 +8,11 @@ use bench_core::measure::backend::MAX_BYTES;
 use bench_core::model::case::{TrialLength, WorkingSet};
 use bench_core::model::local_ranks::{LIST_START, LOCAL_RANK};
 use bench_core::model::memory::SrcDst;
+use bench_core::model::rate::Rate;
 use bench_core::model::units::{self, format_size};
 use bench_core::model::{choices, cpu_list};
+
+use crate::ranges;
 
 pub const REPEATS: RangeInclusive<u32> = 1..=1_000;
 const MAX_ITERATIONS: u64 = 1_000_000_000_000;
@@ -34,28 +37,8 @@ pub fn bytes(text: &str) -> Result<u64> {
     Ok(bytes)
 }
 
-/// Parses one size, or a range, which gives the powers of two within it.
-pub fn sizes(text: &str) -> Result<Vec<u64>> {
-    let Some((first, last)) = text.split_once("..") else {
-        let size = bytes(text)?;
-        return if size == 0 {
-            Err("a size must be at least 1 byte".into())
-        } else {
-            Ok(vec![size])
-        };
-    };
-    if first.trim().is_empty() || last.trim().is_empty() {
-        return Err(format!("the range `{text}` needs both ends, as in 8..4MiB"));
-    }
-    let range = bytes(first)?..=bytes(last)?;
-    let sizes: Vec<u64> =
-        (0..u64::BITS).map(|power| 1 << power).filter(|s| range.contains(s)).collect();
-    if sizes.is_empty() {
-        return Err(format!(
-            "`{text}` contains no power of two; write the smaller end first, or list sizes"
-        ));
-    }
-    Ok(sizes)
+pub fn size(text: &str) -> Result<u64> {
+    Some(bytes(text)?).filter(|&size| size > 0).ok_or("a size must be at least 1 byte".into())
 }
 
 /// The values of `bidirectional`.
@@ -75,28 +58,44 @@ pub fn directions(text: &str) -> Result<Directions> {
     })
 }
 
-pub fn working_set(text: &str) -> Result<WorkingSet> {
-    let set = match text.strip_suffix(['x', 'X']) {
-        _ if text.eq_ignore_ascii_case("auto") => WorkingSet::Auto,
-        Some(count) => WorkingSet::Buffers(units::parse_count(count)?),
-        None => WorkingSet::Bytes(bytes(text)?),
+pub fn working_sets(text: &str) -> Result<Vec<WorkingSet>> {
+    let buffers = |text: &str| units::parse_count(text.trim_end_matches(['x', 'X']));
+    let sets = match text.ends_with(['x', 'X']) {
+        _ if text.eq_ignore_ascii_case("auto") => vec![WorkingSet::Auto],
+        true => ranges::doubling(text, buffers)?.into_iter().map(WorkingSet::Buffers).collect(),
+        false => ranges::doubling(text, bytes)?.into_iter().map(WorkingSet::Bytes).collect(),
     };
-    if matches!(set, WorkingSet::Buffers(0) | WorkingSet::Bytes(0)) {
+    if matches!(sets[0], WorkingSet::Buffers(0) | WorkingSet::Bytes(0)) {
         return Err("a working set cannot be empty; one buffer is `1x`".into());
     }
-    Ok(set)
+    Ok(sets)
 }
 
-pub fn rate(text: &str) -> Result<f64> {
-    let rate = units::parse_rate(text)?;
-    if !RATES.contains(&rate) {
-        return Err(format!(
-            "a rate must be from {} to {} per second, not `{text}`",
-            RATES.start(),
-            RATES.end()
-        ));
-    }
-    Ok(rate)
+/// Parses a rate or a range of them, in operations, in bytes, or as a share of the maximum.
+pub fn rates(text: &str) -> Result<Vec<Rate>> {
+    let within = |range: RangeInclusive<f64>, unit: &'static str, read: fn(&str) -> Result<f64>| {
+        move |text: &str| {
+            let (least, most) = (range.start(), range.end());
+            let fault = || format!("a rate must be from {least} to {most}{unit}, not `{text}`");
+            Some(read(text)?).filter(|rate| range.contains(rate)).ok_or_else(fault)
+        }
+    };
+    let (values, rate): (_, fn(f64) -> Rate) = if text.contains('%') {
+        let read = |text: &str| Ok((units::parse_percentage(text)? * 1e8).round() / 1e6);
+        let tens = (1..100).map(|step| f64::from(10 * step));
+        (ranges::values(text, within(0.01..=1000.0, "%", read), tens), |percent| Rate::OfMaximum {
+            percent,
+        })
+    } else if text.contains(['B', 'b']) {
+        let read = within(1.0..=1e13, " bytes per second", units::parse_bandwidth);
+        (ranges::values(text, read, ranges::one_two_five()), |bytes_per_s| Rate::Bandwidth {
+            bytes_per_s,
+        })
+    } else {
+        let read = within(RATES, " per second", units::parse_rate);
+        (ranges::values(text, read, ranges::one_two_five()), Rate::PerSecond)
+    };
+    Ok(values?.into_iter().map(rate).collect())
 }
 
 pub fn numa(text: &str) -> Result<SrcDst<u32>> {
@@ -203,4 +202,20 @@ pub fn with_placeholders(name: &str, value: &str) -> Result<String> {
         }
     }
     Ok(spelt)
+}
+
+/// Parses `NAME=VALUE` for `--label`.
+pub fn read_label(text: &str) -> Result<(String, String)> {
+    const MAX_LABEL: usize = 1000;
+    let (name, value) = assignment(text)?;
+    let is_word = name.starts_with(char::is_alphabetic)
+        && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
+    if !is_word {
+        return Err(format!(
+            "`{name}` is not a label's name; start with a letter, and use letters, digits and _-."
+        ));
+    } else if text.len() > MAX_LABEL {
+        return Err(format!("a label has at most {MAX_LABEL} bytes"));
+    }
+    Ok((name, value))
 }

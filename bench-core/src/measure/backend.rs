@@ -18,12 +18,13 @@ use super::layout::StridedRange;
 use super::link_config::LinkConfig;
 use super::loops::Connection;
 use super::oob::OobChannel;
-use crate::model::case::{Case, Mode, Op};
+use crate::model::case::{Case, Mode, Op, TrialLength};
 use crate::model::choices;
 use crate::model::facts::Facts;
 use crate::model::memory::{Memory, MemoryKind};
 use crate::model::options::{OptionSpec, PROCESSES};
 use crate::model::outcome::Outcome;
+use crate::model::rate::Rate;
 use crate::model::record::TrialRecord;
 use crate::model::side::Settings;
 use crate::model::units::format_size;
@@ -147,6 +148,13 @@ fn contradiction(case: &Case) -> Option<Refusal> {
         )
     } else if case.memory.has(MemoryKind::Rocm) {
         ("memory", "putget cannot allocate rocm memory, and only imports results for it".into())
+    } else if matches!(case.rate, Some(Rate::OfMaximum { .. }))
+        && case.effort.warmup == Some(TrialLength::Iterations(0))
+    {
+        (
+            "warmup",
+            "the warm-up finds the maximum that this `rate` is a share of; remove `warmup`".into(),
+        )
     } else if case.bidirectional && case.mode == Mode::Latency {
         (
             "bidirectional",

@@ -12,6 +12,7 @@ use super::local_ranks::LocalRanks;
 use super::memory::{Memory, MemoryKind, SrcDst};
 use super::options::{ADD_PING_PONG, HasOptions, PROCESSES};
 use super::outcome::Outcome;
+use super::rate::{Arrivals, Rate};
 use super::side::Settings;
 use super::traffic::TrafficPattern;
 use super::units::format_size;
@@ -205,8 +206,10 @@ pub struct Case {
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_opposite: bool,
     pub working_set: WorkingSet,
-    /// Operations started per second in each direction, whether or not earlier ones have finished.
-    pub rate: Option<f64>,
+    /// Operations start at this rate, whether or not earlier ones have finished.
+    pub rate: Option<Rate>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub arrivals: Arrivals,
     pub offset: u64,
     pub numa: Option<SrcDst<u32>>,
     /// The CPUs for each side's threads. If a side's list is empty, putget chooses them.
@@ -258,6 +261,7 @@ impl Case {
             is_opposite: false,
             working_set: WorkingSet::Buffers(1),
             rate: None,
+            arrivals: Arrivals::default(),
             offset: 0,
             numa: None,
             cpus: None,
@@ -301,7 +305,8 @@ impl Case {
                 WorkingSet::Bytes(bytes) => Some(format!("working-set={}", format_size(bytes))),
                 WorkingSet::Auto => Some("working-set=auto".into()),
             },
-            self.rate.map(|rate| format!("rate={rate}/s")),
+            self.rate.map(|rate| format!("rate={rate}")),
+            (!is_default(&self.arrivals)).then(|| format!("arrivals={}", self.arrivals)),
             (self.offset > 0).then(|| format!("offset={}", format_size(self.offset))),
             self.numa.map(|nodes| format!("numa={nodes}")),
             self.cpus.as_ref().map(|c| format!("cpus={},{}", list(&c.initiator), list(&c.target))),
@@ -448,7 +453,7 @@ mod tests {
 
         case.mode = Mode::Bandwidth;
         (case.window, case.threads, case.bidirectional, case.offset) = (32, 2, true, 4096);
-        (case.working_set, case.rate) = (WorkingSet::Bytes(1 << 20), Some(1500.0));
+        (case.working_set, case.rate) = (WorkingSet::Bytes(1 << 20), Some(Rate::PerSecond(1500.0)));
         case.numa = Some(SrcDst { source: 0, destination: 1 });
         case.cpus = Some(Sides { initiator: vec![0, 1], target: vec![4, 6] });
         case.options = Sides::from_fn(|_| [("library".into(), "/my ucx.so".into())].into());

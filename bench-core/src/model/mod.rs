@@ -17,6 +17,7 @@ pub mod outcome;
 pub mod path;
 pub mod placement;
 pub mod progress;
+pub mod rate;
 pub mod record;
 pub mod secrets;
 pub mod side;

@@ -7,8 +7,8 @@ use std::str::FromStr;
 
 use strum::VariantNames;
 
-use super::choices;
 use super::side::Settings;
+use super::{choices, units};
 
 /// What the planner, `putget list` and a server know of an option.
 #[derive(Clone, Copy)]
@@ -18,6 +18,8 @@ pub struct OptionSpec {
     pub values: Values,
     /// Whether the two sides may differ in it.
     pub per_side: bool,
+    /// Whether its number is in bytes, so that `4k` is 4096 and not 4000.
+    pub is_size: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -38,14 +40,23 @@ impl OptionSpec {
     /// Validates a value, and returns its canonical spelling.
     pub fn read(&self, text: &str) -> Result<String, String> {
         match self.values {
-            Values::OneOf(choices) => choices::choose(self.name, text, choices).map(String::from),
-            Values::Number { min, max, .. } => match text.trim().parse::<u64>() {
+            Values::OneOf(choices) => {
+                let bytes = self.parse_number(text).ok().filter(|_| self.is_size);
+                let text = bytes.map_or(text.into(), |bytes| bytes.to_string());
+                choices::choose(self.name, &text, choices).map(String::from)
+            }
+            Values::Number { min, max, .. } => match self.parse_number(text) {
                 Ok(number) if (min..=max).contains(&number) => Ok(number.to_string()),
                 _ => Err(format!("{} is a number from {min} to {max}, not `{text}`", self.name)),
             },
             Values::Text { .. } if text.is_empty() => Err(format!("{} is empty", self.name)),
             Values::Text { .. } => Ok(text.into()),
         }
+    }
+
+    /// Parses a number with its unit, without checking its range.
+    pub fn parse_number(&self, text: &str) -> Result<u64, String> {
+        if self.is_size { units::parse_size(text) } else { units::parse_count(text) }
     }
 
     /// The value that applies when a case does not set the option. If there is none, the help says
@@ -83,11 +94,16 @@ impl<T> TypedOption<T> {
         help: &'static str,
         parse: fn(Option<&str>) -> T,
     ) -> Self {
-        Self { spec: OptionSpec { name, help, values, per_side: false }, parse }
+        Self { spec: OptionSpec { name, help, values, per_side: false, is_size: false }, parse }
     }
 
     pub const fn per_side(mut self) -> Self {
         self.spec.per_side = true;
+        self
+    }
+
+    pub const fn in_bytes(mut self) -> Self {
+        self.spec.is_size = true;
         self
     }
 

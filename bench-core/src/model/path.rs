@@ -2,8 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Only `text` is stored in the results, and nothing parses it. The other fields give the same
-/// information to putget's own code.
+/// The words by which a path says that a one-sided operation was emulated with messages.
+const EMULATION: &str = "software emulation";
+
+/// Only `text` is stored in the results. The other fields give the same information to putget's own
+/// code.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DataPath {
     /// The path as a row shows it, or `unknown`.
@@ -36,6 +39,14 @@ impl DataPath {
     /// Creates a path for which only the description is known.
     pub fn new(text: impl Into<String>) -> Self {
         Self { text: text.into(), ..Self::default() }
+    }
+
+    /// Creates a path from a text such as `zero-copy over rc_mlx5/mlx5_0:1`, as UCX words it.
+    pub fn parse(text: String) -> Self {
+        let transports = text.split_once(" over ").unwrap_or_default().1;
+        let lanes = transports.split([' ', ',']).filter_map(|word| word.split_once('/'));
+        let lanes = lanes.map(|(transport, device)| Lane::new(transport, device)).collect();
+        Self { lanes, emulated: text.contains(EMULATION), ..Self::new(text) }
     }
 
     /// Adds a remark to the end of the text.

@@ -10,7 +10,7 @@ use strum::Display;
 
 use super::canary::Canaries;
 use super::case::Case;
-use super::facts::Host;
+use super::facts::{Facts, Host};
 use super::finding::Finding;
 use super::histogram::Encoded;
 use super::imported::Imported;
@@ -62,6 +62,9 @@ pub struct Header {
     /// The notes that the user was shown about settings that were not applied.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// The user's own tags from `--label`, such as a commit.
+    #[serde(default, skip_serializing_if = "Facts::is_empty")]
+    pub labels: Facts,
     /// Two runs with the same number here were made together: the n-th cases of their plans
     /// alternated, repeat by repeat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -126,6 +129,9 @@ pub struct Measurement {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request_times: Option<RequestTimes>,
     pub histogram: Option<Encoded>,
+    /// If `rate` is a share of the maximum, the operations in a second that it came to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offered_per_s: Option<f64>,
     /// With `keep-samples`, the nanoseconds of each sample in the order in which they were taken.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub samples_ns: Vec<u64>,
@@ -155,6 +161,11 @@ pub struct Measurement {
 }
 
 impl Measurement {
+    /// The operations that the case's `rate` offered in a second, in each direction.
+    pub fn offered_rate(&self, case: &Case) -> Option<f64> {
+        case.rate?.per_second(case.bytes()).or(self.offered_per_s)
+    }
+
     pub fn ns_per_operation(&self) -> f64 {
         self.elapsed_ns as f64 / self.operations as f64
     }

@@ -3,13 +3,10 @@
 use bench_core::model::case::{BlockLayout, Case, Mode, Op};
 use bench_core::model::units::{format_bytes, format_size, format_time};
 
+use super::Answer;
 use crate::axes;
-use crate::row::Row;
-use crate::stats::Stats;
-use crate::summary::Summary;
+use crate::report::Measured;
 use crate::text;
-
-type Measured<'s> = (&'s Row<'s>, &'s Stats<'s>);
 
 fn is_contiguous_copy(case: &Case) -> bool {
     case.transport == "cuda" && case.block_layout == BlockLayout::Contiguous
@@ -30,14 +27,15 @@ fn library(transport: &str) -> String {
 
 /// Describes a library's rows by the fastest, and adds the fastest of each other operation.
 fn through(transport: &str, rows: &[Measured]) -> String {
-    let by_op = axes::group(rows.iter().copied(), |(row, _)| row.case.op.to_string());
+    let by_op = axes::group(rows.iter().copied(), |(item, _)| item.row.case.op.to_string());
     let mut best: Vec<_> =
         by_op.into_iter().filter_map(|(_, rows)| fastest(rows.into_iter())).collect();
     best.sort_by(|a, b| a.1.mean_ns.total_cmp(&b.1.mean_ns));
-    let as_op =
-        |(row, stats): &Measured| format!("{} as a {}", format_time(stats.mean_ns), row.case.op);
+    let as_op = |(item, stats): &Measured| {
+        format!("{} as a {}", format_time(stats.mean_ns), item.row.case.op)
+    };
     let first = format!("{} through {}", format_time(best[0].1.mean_ns), library(transport));
-    match (best[0].0.case.op, Vec::from_iter(best[1..].iter().map(as_op)).join(", ")) {
+    match (best[0].0.row.case.op, Vec::from_iter(best[1..].iter().map(as_op)).join(", ")) {
         (Op::Put, others) if others.is_empty() => first,
         (Op::Put, others) => format!("{first} ({others})"),
         (op, others) if others.is_empty() => format!("{first} as a {op}"),
@@ -45,15 +43,15 @@ fn through(transport: &str, rows: &[Measured]) -> String {
     }
 }
 
-fn line(rows: Vec<Measured>) -> String {
-    let (case, mean_ns) = (rows[0].0.case, rows[0].1.mean_ns);
+fn line(rows: &[Measured]) -> String {
+    let (case, mean_ns) = (rows[0].0.row.case, rows[0].1.mean_ns);
     if case.option("engine") == Some("serial") {
         let (time, memory) = (format_time(mean_ns / f64::from(case.blocks)), case.memory.source);
         return format!("A kernel's load from {memory} memory takes {time}.");
     }
     let (copies, others): (Vec<_>, Vec<_>) =
-        rows.iter().partition(|(row, _)| is_contiguous_copy(row.case));
-    let by_library = axes::group(others, |(row, _): &Measured| row.case.transport.as_str());
+        rows.iter().copied().partition(|(item, _)| is_contiguous_copy(item.row.case));
+    let by_library = axes::group(others, |(item, _): &Measured| item.row.case.transport.as_str());
     let mut times: Vec<String> =
         by_library.iter().map(|(name, rows)| through(name, rows)).collect();
     let ceiling = rows.iter().filter_map(|(_, stats)| stats.trials[0].ceiling).reduce(f64::max);
@@ -70,15 +68,23 @@ fn line(rows: Vec<Measured>) -> String {
     )
 }
 
-/// One line for each shape of request. Only rows that time one request at a time answer the question.
-pub fn lines(summary: &Summary) -> Vec<String> {
+/// One sentence for each shape of request. Only rows that time one request at a time answer the question.
+pub fn of(measured: &[Measured]) -> Vec<Answer> {
     let is_alone = |case: &Case| {
         case.mode != Mode::Bandwidth
             && case.threads == 1
             && !case.bidirectional
             && case.rate.is_none()
     };
-    let rows = summary.measured().filter(|(row, _)| row.case.has_blocks() && is_alone(row.case));
-    let shapes = axes::group(rows, |(row, _)| (row.case.blocks, row.case.size, row.case.memory));
-    shapes.into_iter().map(|(_, rows)| line(rows)).collect()
+    let rows = measured
+        .iter()
+        .copied()
+        .filter(|(item, _)| item.row.case.has_blocks() && is_alone(item.row.case));
+    let shapes = axes::group(rows, |(item, _)| {
+        (item.run, item.row.case.blocks, item.row.case.size, item.row.case.memory)
+    });
+    shapes
+        .into_iter()
+        .map(|(_, rows)| Answer::about(rows[0].0.named(&line(&rows)), &rows))
+        .collect()
 }

@@ -10,6 +10,10 @@ pub enum Scale {
     Size,
     Time,
     Bandwidth,
+    /// Operations in a second.
+    Rate,
+    /// How many times as fast one thing is as another.
+    Speedup,
     /// A value of N means that one sample in N is slower. It is labelled as a percentile.
     Percentile,
     /// `Elapsed` and `Night` are linear. The other scales are logarithmic.
@@ -19,7 +23,7 @@ pub enum Scale {
 
 #[derive(Clone)]
 pub struct Axis {
-    scale: Scale,
+    pub scale: Scale,
     ends: (f64, f64),
     ticks: Vec<f64>,
 }
@@ -67,6 +71,15 @@ impl Axis {
         let last =
             round.partition_point(|&tick| tick < high * 0.9999).clamp(first + 1, round.len() - 1);
         let every = (last - first + 1).div_ceil(MAX_TICKS);
+        if scale == Scale::Size && high > low {
+            // Count from the largest size, and keep the next label far enough from it.
+            let lower = round[first..=last].iter().rev().step_by(every).skip(1).copied();
+            let apart = (high / round[first]).powf(0.9 / MAX_TICKS as f64);
+            let mut ticks: Vec<f64> =
+                [high].into_iter().chain(lower.filter(|tick| tick * apart <= high)).collect();
+            ticks.reverse();
+            return Self { scale, ends: (round[first], high), ticks };
+        }
         let ticks = round[first..=last].iter().step_by(every).copied().collect();
         Self { scale, ends: (round[first], round[last]), ticks }
     }
@@ -81,7 +94,7 @@ impl Axis {
         MARGIN + share * (1.0 - 2.0 * MARGIN)
     }
 
-    fn label(&self, value: f64) -> String {
+    pub fn label(&self, value: f64) -> String {
         let short = |text: String| {
             let (number, unit) = text.split_once(' ').unwrap_or((&text, ""));
             format!("{} {unit}", number.parse::<f64>().unwrap_or_default())
@@ -91,6 +104,9 @@ impl Axis {
             Scale::Elapsed if value == 0.0 => "0".into(),
             Scale::Time | Scale::Elapsed => short(units::format_time(value)),
             Scale::Bandwidth => short(units::format_bandwidth(value)),
+            Scale::Rate if value < 999.5 => format!("{}/s", (value * 1e3).round() / 1e3),
+            Scale::Rate => short(units::format_rate(value)),
+            Scale::Speedup => format!("{}×", (value * 1e4).round() / 1e4),
             Scale::Night => value.to_string(),
             Scale::Percentile if value < 2.0 => "min".into(),
             Scale::Percentile => {
@@ -139,6 +155,8 @@ mod tests {
         assert_eq!(labels(Scale::Time, (130.0, 1900.0)), times);
         assert_eq!(labels(Scale::Bandwidth, (1.1e9, 1.4e9)), ["1 GB/s", "1.2 GB/s", "1.5 GB/s"]);
         assert_eq!(labels(Scale::Size, (8.0, 8.0)), ["8B", "16B"]);
+        assert_eq!(labels(Scale::Size, (8.0, 4194304.0)).last().unwrap(), "4MiB");
+        assert_eq!(labels(Scale::Size, (1500.0, 9000.0)), ["1KiB", "2KiB", "4KiB", "9000B"]);
         assert_eq!(labels(Scale::Percentile, (1.0, 1000.0)), ["min", "90%", "99%", "99.9%"]);
         assert_eq!(labels(Scale::Night, (1.0, 365.0)), ["100", "200", "300"]);
     }

@@ -13,13 +13,15 @@ const LETTERS_PER_LINE: usize = 50;
 
 pub struct Drawing {
     pub title: String,
+    /// The cases that the body names.
+    pub cases: Vec<usize>,
     pub(super) height: f64,
     pub(super) body: Markup,
     pub(super) legend: Vec<(String, Style)>,
 }
 
 /// Breaks text into lines, because SVG does not wrap text itself.
-fn wrap(text: &str) -> Vec<String> {
+pub(super) fn wrap(text: &str) -> Vec<String> {
     textwrap::wrap(&plain(text), LETTERS_PER_LINE).into_iter().map(String::from).collect()
 }
 
@@ -30,21 +32,22 @@ impl Drawing {
         html! {
             figure.group data-cases=[cases] {
                 figcaption { (self.title) }
-                svg viewBox=(format!("0 0 {WIDTH} {}", self.height)) role="img" aria-label=(self.title) {
+                svg viewBox=(format!("0 0 {WIDTH} {}", self.height)) role="img" tabindex="0" aria-label=(self.title) {
                     (self.body)
                 }
             }
         }
     }
 
-    /// Renders a standalone SVG file, with its titles and its legend.
-    pub fn file(&self, heading: &str) -> String {
+    /// Renders a standalone SVG file, with its titles, its legend, and what it was measured with.
+    pub fn file(&self, heading: &str, footer: &[&str]) -> String {
         let titles = [wrap(heading), wrap(&self.title)].concat();
         let mut legend = Vec::new();
         for (name, style) in &self.legend {
             let mut style = Some(*style);
             legend.extend(wrap(name).into_iter().map(|text| (style.take(), text)));
         }
+        legend.extend(footer.iter().flat_map(|text| wrap(text)).map(|text| (None, text)));
         let down = |lines: usize| LINE_HEIGHT * lines as f64 + 4.0;
         let top = down(titles.len()) + 4.0;
         let height = top + self.height + down(legend.len()) + 4.0;

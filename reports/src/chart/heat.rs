@@ -3,7 +3,7 @@
 use bench_core::os::text::plain;
 use maud::{Markup, html};
 
-use super::frame::{Drawing, WIDTH};
+use super::frame::{Drawing, WIDTH, wrap};
 
 /// ColorBrewer's YlOrBr palette. It runs from pale to dark, so the order is also visible in
 /// greyscale.
@@ -22,6 +22,8 @@ pub struct HeatMap {
     pub cells: Vec<Cell>,
     /// What the palest and the darkest colour stand for.
     pub ends: Option<[String; 2]>,
+    /// The lines below the map.
+    pub notes: Vec<String>,
 }
 
 pub struct Cell {
@@ -29,6 +31,8 @@ pub struct Cell {
     pub at: (usize, usize),
     /// The shade, from 0 to 1. `None` draws a cross instead.
     pub heat: Option<f64>,
+    /// The number that is printed in the cell, if the cells are large enough.
+    pub value: String,
     pub tip: String,
 }
 
@@ -52,6 +56,12 @@ impl HeatMap {
             rect.mark x=(x) y=(y) width=(side) height=(side) fill=(cell.heat.map_or("#ddd", shade)) {
                 title { (plain(&cell.tip)) }
             }
+            @if let Some(heat) = cell.heat.filter(|_| self.labels.len() <= MAX_LABELS) {
+                @let size = (side * 1.5 / cell.value.len().max(3) as f64).min(12.0);
+                text x=(place(LEFT + side / 2.0, cell.at.1)) y=(place(TOP + (side + 0.7 * size) / 2.0, cell.at.0))
+                    font-size=(format!("{size:.1}")) text-anchor="middle" stroke="none" pointer-events="none"
+                    fill=(if heat < 0.55 { "#222" } else { "#fff" }) { (cell.value) }
+            }
             @if cell.heat.is_none() {
                 path d=(format!("M{x} {y}l{side} {side}m0-{side}-{side} {side}")) stroke="#222"
                     pointer-events="none" {}
@@ -67,6 +77,7 @@ impl HeatMap {
         let every =
             self.labels.len().div_ceil(if digits > 2 { MAX_LABELS / 2 } else { MAX_LABELS });
         let key = TOP + SIDE + 10.0;
+        let notes: Vec<String> = self.notes.iter().flat_map(|note| wrap(note)).collect();
         let body = html! {
             g font-size="11" fill="#444" {
                 text x=(LEFT - 5.0) y=(TOP - 6.0) text-anchor="end" { "from ↓  to →" }
@@ -85,8 +96,17 @@ impl HeatMap {
                     text x=(LEFT) y=(key + 23.0) { (best) }
                     text x=(LEFT + SIDE) y=(key + 23.0) text-anchor="end" { (worst) }
                 }
+                @for (index, note) in notes.iter().enumerate() {
+                    text x="8" y=(key + 40.0 + 14.0 * index as f64) { (note) }
+                }
             }
         };
-        Drawing { title: self.title.clone(), height: key + 28.0, body, legend: Vec::new() }
+        Drawing {
+            title: self.title.clone(),
+            height: key + 32.0 + 14.0 * notes.len() as f64,
+            body,
+            legend: Vec::new(),
+            cases: Vec::new(),
+        }
     }
 }

@@ -68,6 +68,12 @@ impl Chart {
 }
 
 impl Line {
+    /// A line that joins its marks.
+    pub fn through(name: &str, style: Style, marks: Vec<Mark>) -> Self {
+        let (cases, stroke) = marks.iter().map(|mark| (mark.case, mark.at)).unzip();
+        Self { name: name.into(), style, cases, strokes: vec![stroke], band: Vec::new(), marks }
+    }
+
     fn points(&self) -> impl Iterator<Item = Point> + Clone {
         let edges = self.band.iter().flat_map(|&(x, low, high)| [(x, low), (x, high)]);
         let marks = self.marks.iter().map(|mark| mark.at);

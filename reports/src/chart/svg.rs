@@ -10,7 +10,7 @@ use plotters::prelude::{
 
 use super::axis::Axis;
 use super::frame::{Drawing, WIDTH};
-use super::{Chart, Line, Point, Rule};
+use super::{Chart, Line, Point, Rule, Scale};
 use crate::statistics::extent;
 use crate::text::numbers;
 
@@ -90,13 +90,18 @@ impl Area {
         }
     }
 
+    /// The heading of a tip about all lines at this place, unless their own tips name the place.
+    fn heading(&self, x: f64) -> Option<String> {
+        matches!(self.x.scale, Scale::Size | Scale::Rate).then(|| self.x.label(x))
+    }
+
     fn line(&self, line: &Line) -> Markup {
         let lower = line.band.iter().map(|&(x, low, _)| (x, low));
         let band = self.path(lower.chain(line.band.iter().rev().map(|&(x, _, high)| (x, high))));
         let strokes = line.strokes.iter().map(|stroke| self.path(stroke.iter().copied()));
         let colour = line.style.colour();
         html! {
-            g.line data-cases=(numbers(line.cases.iter().copied())) fill=(colour) {
+            g.line data-cases=(numbers(line.cases.iter().copied())) data-name=(plain(&line.name)) fill=(colour) {
                 // The outline keeps the band visible when it has only one point.
                 @if !band.is_empty() {
                     path.band d=(band) opacity="0.17" stroke=(colour)
@@ -105,7 +110,7 @@ impl Area {
                 (line.style.stroke(&strokes.collect::<String>()))
                 @for mark in &line.marks {
                     @let at = (self.x(mark.at.0), self.y(mark.at.1));
-                    path.mark d=(line.style.marker(at)) data-cases=(mark.case) {
+                    path.mark d=(line.style.marker(at)) data-cases=(mark.case) data-x=[self.heading(mark.at.0)] {
                         title { (plain(&mark.tip)) }
                     }
                 }
@@ -139,6 +144,7 @@ impl Chart {
             }
         };
         let legend = self.lines.iter().map(|line| (line.name.clone(), line.style)).collect();
-        Drawing { title: self.title.clone(), height: HEIGHT, body, legend }
+        let cases = self.lines.iter().flat_map(|line| line.cases.iter().copied()).collect();
+        Drawing { title: self.title.clone(), height: HEIGHT, body, legend, cases }
     }
 }

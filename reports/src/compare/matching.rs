@@ -5,13 +5,11 @@ use std::collections::{HashMap, HashSet};
 use bench_core::model::choices;
 
 use super::{Comparison, Design, Entry, Match};
-use crate::axes::{self, Axes};
+use crate::axes::{self, Axes, UNSET};
 use crate::gate::GateConfig;
 use crate::row::Row;
 use crate::summary::Summary;
 
-/// The value that a case has on an axis that it does not set.
-const UNSET: &str = "default";
 /// The axes, in addition to [`axes::FIRST`], on which an imported case must agree with putget's.
 const REPORTED_AXES: [&str; 3] = ["threads", "bidirectional", "rate"];
 

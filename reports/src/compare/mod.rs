@@ -1,5 +1,6 @@
 //! Compares two sets of stored launches case by case.
 
+mod chart;
 mod files;
 mod matching;
 mod same_stack;

@@ -1,13 +1,12 @@
 //! Formats a comparison as sentences and tables.
 
-use bench_core::os::text::plain;
-
 use super::{Comparison, Design, MatchedRows, SameStack};
-use crate::cost::{Metric, Unit, format_ratio};
+use crate::cost::{Metric, Unit, format_change, format_ratio};
 use crate::environment;
 use crate::gate::{Ratio, Verdict};
 use crate::html::frame::Headline;
 use crate::row::Row;
+use crate::terminal::{Terminal, Tone};
 use crate::text::{Column, Table, count, tally};
 
 impl MatchedRows<'_> {
@@ -42,6 +41,14 @@ impl Comparison<'_> {
         format!("{} against {}", self.new.name, self.base.name)
     }
 
+    /// The two sides' names. Along an axis they are the two values, because the title names the axis.
+    fn column_names(&self) -> [String; 2] {
+        let is_axis = matches!(self.design, Design::Interleaved);
+        [&self.base.name, &self.new.name].map(|name| {
+            name.split_once('=').filter(|_| is_axis).map_or(name.clone(), |(_, value)| value.into())
+        })
+    }
+
     pub(crate) fn headline(&self) -> Headline {
         let verdicts = tally(self.pairs.iter().map(|pair| pair.verdict));
         Headline { text: format!("{}: {verdicts}", self.title()), status: self.status() }
@@ -49,7 +56,8 @@ impl Comparison<'_> {
 
     pub(crate) fn table(&self) -> Table {
         let (pairs, metric) = (self.pairs.iter(), self.rules.metric);
-        let figure = |title, cell: fn(&Ratio, Unit) -> Option<String>| {
+        let [base, new] = self.column_names();
+        let figure = |title: &str, cell: fn(&Ratio, Unit) -> Option<String>| {
             let cell = |pair: &MatchedRows| cell(pair.ratio.as_ref()?, metric.unit(pair.new.case));
             Column::numeric(title, pairs.clone().map(|pair| cell(pair).unwrap_or_default()))
         };
@@ -57,11 +65,14 @@ impl Comparison<'_> {
         Table::new([
             Column::words("verdict", pairs.clone().map(|pair| pair.verdict.to_string())),
             Column::words("case", pairs.clone().map(|pair| pair.key.clone())),
-            figure("base", |ratio, unit| Some(unit.show(ratio.base))),
-            figure("new", |ratio, unit| Some(unit.show(ratio.new))),
-            figure("time ratio", |ratio, _| Some(format_ratio(ratio.value()))),
+            figure(&base, |ratio, unit| Some(unit.show(ratio.base))),
+            figure(&new, |ratio, unit| Some(unit.show(ratio.new))),
+            figure("change", |ratio, _| Some(format_change(ratio.value()))),
             figure("95% interval", |ratio, _| {
+                // The interval is that of the factor in the column before it.
                 let (low, high) = ratio.interval()?;
+                let (low, high) =
+                    if ratio.value() > 1.0 { (low, high) } else { (1.0 / high, 1.0 / low) };
                 Some(format!("{} to {}", format_ratio(low), format_ratio(high)))
             }),
             Column::numeric("pairs", paired.map(|pair| pair.new.trials.len().to_string())),
@@ -118,7 +129,7 @@ impl Comparison<'_> {
         let Comparison { rules, base, new, .. } = self;
         let has = |is: fn(&Row) -> bool| self.pairs.iter().any(|pair| is(pair.new));
         let mut notes = vec![format!(
-            "A ratio above 1 means slower. A case is better or worse if it differs by more than {}%, \
+            "A case is better or worse if it differs by more than {}%, \
              allowing for the number of cases. It is the same if its interval is within that limit.",
             (1e6 * rules.threshold).round() / 1e4
         )];
@@ -160,22 +171,21 @@ impl Comparison<'_> {
     }
 
     pub(crate) fn differences(&self) -> Table {
-        environment::differences(&[
-            ("base", &self.base.environment),
-            ("new", &self.new.environment),
-        ])
+        let [base, new] = self.column_names();
+        environment::differences(&[(&base, &self.base.environment), (&new, &self.new.environment)])
     }
 
     /// Formats the comparison for a terminal, with the verdict on the last line.
-    pub fn text(&self) -> String {
+    pub fn text(&self, terminal: Terminal) -> String {
         let differences = self.differences();
         let differences = match differences.is_empty() {
             true => "The environments are the same.".into(),
-            false => differences.terminal(),
+            false => differences.wrapped(terminal.columns),
         };
         let lines =
             [self.notes(), self.conclusions(), vec![self.headline().for_terminal()]].concat();
-        let lines: Vec<String> = lines.iter().map(|line| plain(line)).collect();
-        [self.table().terminal(), differences, lines.join("\n")].join("\n\n")
+        let lines: Vec<String> =
+            lines.iter().map(|line| terminal.line(Tone::Plain, line)).collect();
+        [self.table().wrapped(terminal.columns), differences, lines.join("\n")].join("\n\n")
     }
 }

@@ -27,7 +27,7 @@ fn run_of(cases: &[(Case, Vec<u64>)]) -> Run {
 fn judged(base: &Run, new: &Run, rules: GateConfig) -> (String, u8) {
     let [base, new] = [base, new].map(|run| Summary::of(run).unwrap());
     match Comparison::of_runs([("a", &base), ("b", &new)], rules) {
-        Ok(comparison) => (comparison.text(), comparison.status().exit_code()),
+        Ok(comparison) => (comparison.text(Default::default()), comparison.status().exit_code()),
         Err(error) => (error, 2),
     }
 }
@@ -137,7 +137,10 @@ fn an_import_is_compared_with_each_row_of_its_own_kind() {
     let reported = Imported { ns_per_operation: 100.0, ..Imported::default() };
     import.trials[0].measurement.as_mut().unwrap().imported = Some(reported);
 
-    let paced = run_of(&[(Case { rate: Some(10.0), ..stream(8) }, vec![100])]);
+    let paced = run_of(&[(
+        Case { rate: Some(bench_core::model::rate::Rate::PerSecond(10.0)), ..stream(8) },
+        vec![100],
+    )]);
     assert!(compare(&import, &paced).0.contains("no case in common"));
     let windows = run_of(&[(stream(8), vec![100]), (stream(64), vec![110])]);
     for (text, _) in [compare(&import, &windows), compare(&windows, &import)] {

@@ -2,9 +2,30 @@
 
 use bench_core::model::facts::Facts;
 use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
+use serde::Serialize;
 
 use crate::axes::{Axes, distinct, group};
 use crate::gate::Status;
+
+const SCRIPTS: [&str; 4] = [
+    include_str!("filter.js"),
+    include_str!("tips.js"),
+    include_str!("tables.js"),
+    include_str!("save.js"),
+];
+
+/// What the page's scripts know of a case.
+#[derive(Default, Serialize)]
+pub struct PageCase {
+    /// The text that the search box searches.
+    pub words: String,
+    pub axes: Axes,
+    /// The libraries and devices, for a saved chart.
+    pub stack: Vec<String>,
+    /// These two are for the grid of outcomes.
+    pub bandwidth: Option<String>,
+    pub is_bad: bool,
+}
 
 pub fn page(title: &str, body: Markup) -> String {
     let page = html! {
@@ -19,8 +40,8 @@ pub fn page(title: &str, body: Markup) -> String {
             body {
                 h1 { "putget: " (title) }
                 (body)
-                div #tip hidden {}
-                script { (PreEscaped(include_str!("page.js"))) }
+                div #tip role="status" hidden {}
+                @for script in SCRIPTS { script { (PreEscaped(script)) } }
             }
         }
     };
@@ -47,12 +68,12 @@ impl Render for Headline {
     }
 }
 
-/// Renders the filter bar: a menu for each axis on which the cases differ, and a search box. `cases`
-/// holds each case's id and axes, and an element's `data-cases` attribute holds indices into that
-/// list. The bar is hidden until the page's script shows it.
-pub fn filters(cases: &[(String, Axes)]) -> Markup {
+/// Renders the filter bar: a menu for each axis on which the cases differ, and a search box. An element's
+/// `data-cases` attribute holds indices into `cases`. The bar is hidden until the page's script shows
+/// it.
+pub fn filters(cases: &[PageCase], hosts: &str) -> Markup {
     let mut menus = Vec::new();
-    for (name, same) in group(cases.iter().flat_map(|(_, axes)| axes), |(name, _)| name) {
+    for (name, same) in group(cases.iter().flat_map(|case| &case.axes), |(name, _)| name) {
         let mut values = distinct(same.iter().map(|(_, value)| value));
         if name == "size" {
             values.sort_by_key(|size| bench_core::model::units::parse_size(size).ok());
@@ -62,7 +83,7 @@ pub fn filters(cases: &[(String, Axes)]) -> Markup {
         menus.extend((values.len() > 1 || is_optional).then_some((name, values)));
     }
     html! {
-        form #filters hidden data-all=(serde_json::json!(cases)) {
+        form #filters hidden data-all=(serde_json::json!(cases)) data-hosts=(hosts) {
             @for (name, values) in menus {
                 label { (name) " " select name=(name) {
                     option value="" { "all" }
@@ -71,6 +92,7 @@ pub fn filters(cases: &[(String, Axes)]) -> Markup {
             }
             input type="search" name="search" placeholder="search" aria-label="Search the cases";
             output {}
+            p #unknown role="alert" hidden {}
         }
     }
 }

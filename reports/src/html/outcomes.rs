@@ -5,6 +5,7 @@ use maud::{Markup, html};
 
 use crate::axes::{distinct, group};
 use crate::report::{Item, Report};
+use crate::row::Row;
 use crate::text::{numbers, tally};
 
 pub fn grid(report: &Report) -> Markup {
@@ -25,13 +26,18 @@ pub fn grid(report: &Report) -> Markup {
     }
 }
 
+pub fn is_bad(row: &Row) -> bool {
+    row.is_failure() || row.outcome.is_failure()
+}
+
+/// The page's script writes the same text again for the cases that pass the filter.
 fn cell(items: &[&Item]) -> Markup {
     let rows = || items.iter().map(|item| item.row);
     let best =
         rows().flat_map(|row| &row.stats).filter_map(|stats| stats.bytes_per_s).reduce(f64::max);
     let (class, sign) = match rows().find(|row| row.stats.is_some()) {
         _ if items.is_empty() => return html! { td {} },
-        _ if rows().any(|row| row.is_failure() || row.outcome.is_failure()) => ("bad", "✕"),
+        _ if rows().any(is_bad) => ("bad", "✕"),
         Some(_) => ("good", "✓"),
         None => ("idle", "–"),
     };
@@ -40,7 +46,7 @@ fn cell(items: &[&Item]) -> Markup {
     problems
         .extend(rows().any(|row| !row.missed.is_empty()).then(|| "missed an expectation".into()));
     html! {
-        td class=(class) title=[(!problems.is_empty()).then(|| problems.join(", "))] {
+        td class=(class) data-outcomes=(numbers(items.iter().map(|item| item.number))) title=[(!problems.is_empty()).then(|| problems.join(", "))] {
             (sign) " " (tally(rows().map(|row| row.outcome)))
             @if let Some(best) = best { br; "up to " (format_bandwidth(best)) }
         }

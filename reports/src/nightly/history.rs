@@ -25,6 +25,8 @@ pub struct Heading {
     /// The night's number, which is also the name of its folder.
     pub number: u32,
     pub started: String,
+    /// The user's labels, each as `NAME=VALUE`.
+    pub labels: Vec<String>,
     pub accepted: bool,
     pub has_fastest_launches: bool,
     pub canaries: Canaries,
@@ -111,6 +113,7 @@ impl History {
         self.nights.push(Heading {
             number,
             started: night.started.clone(),
+            labels: night.labels.iter().map(|(name, value)| format!("{name}={value}")).collect(),
             accepted: night.accepted,
             has_fastest_launches: night.format == FORMAT_OF_FASTEST_LAUNCHES,
             canaries: night.canaries,

@@ -61,6 +61,7 @@ pub fn judge(
         calm_canaries: Some(calm),
         cases,
         notes: header.notes.clone(),
+        labels: header.labels.clone(),
     })
 }
 

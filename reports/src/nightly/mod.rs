@@ -14,6 +14,8 @@ mod store;
 mod summary;
 mod trend;
 
+use std::path::Path;
+
 pub use history::History;
 pub use judge::{Job, judge};
 pub use night::Night;
@@ -25,14 +27,15 @@ use crate::Report;
 pub const REPORTS: [&str; 3] = ["trend.html", "junit.xml", "summary.md"];
 
 impl History {
-    /// The reports on the latest night, or `None` if no night has begun.
-    pub fn reports(&self) -> Option<[String; 3]> {
+    /// The reports on the latest night, or `None` if no night has begun. They are for `folder`, and
+    /// link only to the nights' pages that are there.
+    pub fn reports(&self, folder: &Path) -> Option<[String; 3]> {
         let headline = self.headline()?;
         let (xml, markdown) = match self.latest.as_ref().filter(|_| self.open_night().is_none()) {
             Some(night) => (junit::xml(night), summary::markdown(self, night, &headline)),
             None => (junit::unfinished(&headline), summary::unfinished(&headline)),
         };
-        Some([trend::page(self, &headline), xml, markdown])
+        Some([trend::page(self, &headline, folder), xml, markdown])
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Night {
     pub(super) cases: Vec<Entry>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) notes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Facts::is_empty")]
+    pub(super) labels: Facts,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

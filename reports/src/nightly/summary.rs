@@ -4,7 +4,7 @@ use bench_core::os::text::plain;
 
 use super::history::History;
 use super::night::{Entry, Night};
-use crate::cost::{Metric, format_ratio};
+use crate::cost::{Metric, format_change};
 use crate::gate::{Status, Verdict};
 use crate::html::frame::Headline;
 use crate::text::{self, Column, Table, count};
@@ -73,8 +73,8 @@ pub fn table(entries: &[&Entry]) -> Table {
         words("case", |entry| entry.case.clone()),
         figure("baseline", |entry| Some(entry.unit.show(entry.baseline?))),
         figure("tonight", |entry| Some(entry.unit.show(entry.cost?))),
-        figure("time ratio", |entry| entry.ratio().map(format_ratio)),
-        figure("against the stack", |entry| entry.stack_ratio.map(format_ratio)),
+        figure("change", |entry| entry.ratio().map(format_change)),
+        figure("against the stack", |entry| entry.stack_ratio.map(format_change)),
         words("note", |entry| entry.note.clone()),
     ])
 }

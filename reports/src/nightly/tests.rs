@@ -52,7 +52,7 @@ fn a_slow_machine_excuses_only_what_it_explains_and_passes_nothing() {
         let night = nights.next();
         assert_eq!((verdicts(&night), night.status()), (vec![Inconclusive; 3], Status::Undecided));
         assert!(night.cases[1].note.contains("the machine is slower too"), "{night:?}");
-        assert!(nights.history.reports().unwrap()[1].contains(" type=\"inconclusive\""));
+        assert!(nights.history.reports("".as_ref()).unwrap()[1].contains(" type=\"inconclusive\""));
         nights.machine.planted[0] = 10.0;
         assert_eq!(verdicts(&nights.next()), [Worse, Inconclusive, Inconclusive]);
     }
@@ -123,7 +123,7 @@ fn a_changed_path_is_reported_on_every_night_until_it_is_accepted() {
     nights.job.accept = true;
     assert!(
         !is_reported(&mut nights)
-            && nights.history.reports().unwrap()[0].contains("path: tcp; was")
+            && nights.history.reports("".as_ref()).unwrap()[0].contains("path: tcp; was")
     );
 }
 
@@ -134,7 +134,7 @@ fn a_missing_case_fails_until_it_is_accepted_and_keeps_its_past() {
     assert!((0..2).all(|_| nights.next().cases[2].verdict == Vanished));
     nights.job.accept = true;
     assert!((0..2).all(|_| nights.next().cases.len() == 2));
-    let page = nights.history.reports().unwrap()[0].clone();
+    let page = nights.history.reports("".as_ref()).unwrap()[0].clone();
     assert_eq!(page.matches("<figure").count(), 3);
     assert!(page.contains(&format!("<code>{gone}</code>: vanished, with no result")));
 }
@@ -146,7 +146,7 @@ fn the_trend_marks_a_change_with_the_environments() {
         nights.machine.planted[1] = if night < 60 { 1.0 } else { 2.0 };
         nights.next();
     }
-    let [page, xml, markdown] = nights.history.reports().unwrap();
+    let [page, xml, markdown] = nights.history.reports("".as_ref()).unwrap();
     let tips: Vec<&str> = page.split("<g class=\"mark\"><title>").skip(1).collect();
     let tip = tips[0].split_once('<').unwrap().0;
     assert!(
@@ -166,7 +166,7 @@ fn the_trend_has_a_gap_where_a_case_was_broken() {
     for (number, night) in (2..).zip([&good, &broken, &good, &good]) {
         nights.history.add(number, night.clone());
     }
-    let page = nights.history.reports().unwrap()[0].clone();
+    let page = nights.history.reports("".as_ref()).unwrap()[0].clone();
     assert!(
         page.contains("night 3, 1970-01-01: broken, with no result")
             && !page.contains("0 cases changed")
@@ -186,7 +186,7 @@ fn a_slowdown_is_marked_though_no_night_before_it_was_calm() {
     nights.next();
     (nights.machine.load, nights.machine.planted[0]) = (1.0, 100.0);
     nights.next();
-    assert!(nights.history.reports().unwrap()[0].contains("1 case changed"));
+    assert!(nights.history.reports("".as_ref()).unwrap()[0].contains("1 case changed"));
 }
 
 #[test]
@@ -235,7 +235,7 @@ fn a_stored_night_opens_and_its_text_stays_text() {
         "verdict":"worse","unit":"ns-per-byte","cost":0.2,"baseline":0.1,"path":"p","note":"x|<y>"}]}"#;
     let mut history = History::default();
     history.add(7, serde_json::from_str(stored).unwrap());
-    let [page, xml, markdown] = history.reports().unwrap();
+    let [page, xml, markdown] = history.reports("".as_ref()).unwrap();
     assert!(markdown.contains(r#"| worse | a "\<\&  | 10.0 GB/s | 5.00 GB/s | 2.00 | x\|\<y\> |"#));
     assert!(xml.contains(r#"name="a &quot;&lt;&amp; ""#) && !xml.contains('\u{1}'));
     assert!(!page.contains("<i>") && !page.contains("<y>") && !history.text().contains('\u{1b}'));

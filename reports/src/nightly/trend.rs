@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::path::Path;
 
 use maud::{Markup, html};
 
@@ -16,8 +17,8 @@ use crate::axes::{self, Axes};
 use crate::chart::{Chart, Line, Mark, Rule, Scale, Style};
 use crate::cost::Unit;
 use crate::gate::{Status, Verdict};
-use crate::html::frame::{self, Headline};
-use crate::text::{count, numbers};
+use crate::html::frame::{self, Headline, PageCase};
+use crate::text::{count, numbers, with_code};
 
 /// Only this many recent nights get markers. With a marker for every night, the page would scroll
 /// slowly.
@@ -37,11 +38,13 @@ struct Trend<'h> {
     events: Vec<Event>,
 }
 
-fn date(night: &Heading) -> &str {
-    night.started.split('T').next().unwrap_or_default()
+/// A night's date, followed by its labels.
+fn date(night: &Heading) -> String {
+    let date = night.started.split('T').take(1);
+    date.chain(night.labels.iter().map(String::as_str)).collect::<Vec<_>>().join(", ")
 }
 
-pub fn page(history: &History, headline: &Headline) -> String {
+pub fn page(history: &History, headline: &Headline, folder: &Path) -> String {
     let Some(night) = &history.latest else { return frame::page("nightly", html! { (headline) }) };
     let mut epoch = Epoch::starting(history, 0);
     let mut is_calm = Vec::new();
@@ -52,7 +55,10 @@ pub fn page(history: &History, headline: &Headline) -> String {
         is_calm.push(epoch.is_calm(place));
     }
     let mut trends = trends(history, night, &is_calm);
-    let filters = frame::filters(&trends.iter().map(case_axes).collect::<Vec<_>>());
+    let cases: Vec<_> = trends.iter().map(|trend| page_case(trend, night)).collect();
+    let filters = frame::filters(&cases, night.environment.get("hostname").map_or("", |name| name));
+    let number_of: HashMap<&str, usize> =
+        trends.iter().map(|trend| (trend.case, trend.number)).collect();
     trends.sort_by_key(|trend| {
         let verdict = trend.entry.map_or(Verdict::New, |entry| entry.verdict.min(Verdict::Same));
         (verdict, Reverse(trend.events.last().map(|event| event.night)))
@@ -65,13 +71,14 @@ pub fn page(history: &History, headline: &Headline) -> String {
             "The history has " (count(history.nights.len(), "night")) ". The latest of them started "
             (night.started) "."
         }
-        @if !notable.is_empty() {
-            div.tall { (summary::table(&notable).html(|row| (notable[row].verdict.class(), None))) }
-        }
-        @for remark in night.remarks() { p.note { (remark) } }
+        @for remark in night.remarks() { p.note { (with_code(&remark)) } }
         (filters)
+        @if !notable.is_empty() {
+            @let about = |row: usize| (notable[row].verdict.class(), Some(numbers([number_of[&*notable[row].case]])));
+            div.group { (summary::table(&notable).html(about)) }
+        }
         h2 { "Changes" }
-        (changes(history, &trends))
+        (changes(history, &trends, folder))
         h2 { "Cases by night" }
         p.note {
             "Each point is a night's median launch. Vertical dashed lines mark changes, and \
@@ -83,7 +90,7 @@ pub fn page(history: &History, headline: &Headline) -> String {
             @if let Some(chart) = chart(history, trend) { (chart.drawing().figure(None)) }
         } }
         h2 { "Latest nights" }
-        (latest_nights(history, &is_calm))
+        (latest_nights(history, &is_calm, folder))
         h2 { "Environment" }
         (frame::facts(&night.environment))
     };
@@ -109,27 +116,33 @@ fn trends<'h>(history: &'h History, night: &'h Night, is_calm: &[bool]) -> Vec<T
 
 /// Takes the [`axes::FIRST`] axes from the start of the case id. The search box covers the rest of
 /// the id.
-fn case_axes(trend: &Trend) -> (String, Axes) {
+fn page_case(trend: &Trend, night: &Night) -> PageCase {
     let first = axes::FIRST.into_iter().zip(trend.case.split(' '));
     let mut axes: Axes = first.map(|(name, value)| (name.into(), value.into())).collect();
     let verdict = trend.entry.map_or("no longer run".into(), |entry| entry.verdict.to_string());
+    let words = format!("{} {verdict} {}", trend.case, trend.entry.map_or("", |entry| &entry.path));
+    let library = axes
+        .first()
+        .and_then(|(_, transport)| night.environment.get(&format!("{transport} library")));
+    let stack = library.into_iter().chain(night.environment.get("devices")).cloned().collect();
     axes.push(("verdict".into(), verdict));
-    (trend.case.into(), axes)
+    PageCase { words, axes, stack, ..PageCase::default() }
 }
 
-fn link(night: &Heading) -> Markup {
+fn link(night: &Heading, folder: &Path) -> Markup {
+    let page = format!("{}/report.html", night_folder(night.number));
     html! {
-        a href={ (night_folder(night.number)) "/report.html" } { "night " (night.number) }
+        @if folder.join(&page).exists() { a href=(page) { "night " (night.number) } } @else { "night " (night.number) }
         ", " (date(night))
     }
 }
 
-fn latest_nights(history: &History, is_calm: &[bool]) -> Markup {
+fn latest_nights(history: &History, is_calm: &[bool], folder: &Path) -> Markup {
     let finished =
         history.nights.iter().zip(is_calm).rev().take(LISTED_NIGHTS).map(|(night, is_calm)| {
             let item = html! {
                 li.bad[night.status > Status::NothingWorse] {
-                    (link(night)) ": " (night.tally) @if !is_calm { "; the machine was busy" }
+                    (link(night, folder)) ": " (night.tally) @if !is_calm { "; the machine was busy" }
                 }
             };
             (night.number, item)
@@ -143,7 +156,7 @@ fn latest_nights(history: &History, is_calm: &[bool]) -> Markup {
 }
 
 /// The nights on which cases or the environment changed, the latest first.
-fn changes(history: &History, trends: &[Trend]) -> Markup {
+fn changes(history: &History, trends: &[Trend], folder: &Path) -> Markup {
     let mut by_night: Vec<Vec<(&Trend, &Event)>> = vec![Vec::new(); history.nights.len()];
     for trend in trends {
         trend.events.iter().for_each(|event| by_night[event.night].push((trend, event)));
@@ -156,9 +169,10 @@ fn changes(history: &History, trends: &[Trend]) -> Markup {
         @if nights.is_empty() { p.note { "No case has changed, nor has the environment." } }
         div.tall { @for (night, events) in nights {
             @let cases = events.chunk_by(|a, b| a.0.number == b.0.number).count();
-            details.problem.bad[night.status == Status::Failed || events.iter().any(|(_, event)| event.is_bad)] {
+            details.problem.bad[night.status == Status::Failed || events.iter().any(|(_, event)| event.is_bad)]
+                data-cases=[(cases > 0).then(|| numbers(events.iter().map(|(trend, _)| trend.number)))] {
                 summary {
-                    b { (link(night)) } ": " (count(cases, "case")) " changed"
+                    b { (link(night, folder)) } ": " (count(cases, "case")) " changed"
                     @if night.status == Status::Failed { "; the night failed with " (night.tally) }
                     @if night.accepted { "; a new baseline was accepted" }
                     @if night.changes.is_empty() { "; the environment did not change" }

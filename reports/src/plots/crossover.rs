@@ -5,51 +5,56 @@ use bench_core::model::units::format_size;
 
 use super::{Section, Sweep, against_size, case, series_name};
 use crate::axes::group;
-use crate::chart::{Rule, Style};
+use crate::chart::Rule;
 use crate::report::{Measured, Report};
 use crate::statistics::{extent, median};
 
 pub const TITLE: &str = "eager against rendezvous";
 const OPS: [Op; 2] = [Op::Eager, Op::Rendezvous];
 
-/// Builds one chart for each series that has both operations at two or more sizes. The chart's title
-/// states the result.
-pub fn section(report: &Report) -> Option<Section> {
+/// A series that has both operations at two or more sizes.
+pub struct Crossing<'s> {
+    pub name: String,
+    pub result: String,
+    pub points: Vec<Measured<'s>>,
+    size: Option<u64>,
+    sweeps: [Sweep<'s>; 2],
+}
+
+pub fn crossings<'s>(report: &Report<'s>) -> Vec<Crossing<'s>> {
     let points = report.measured().into_iter().filter(|point| OPS.contains(&case(point).op));
     let series = |point: &Measured| {
         format!("{}, {} {}", series_name(report, point, true), case(point).memory, case(point).mode)
     };
-    let (mut charts, mut cases) = (Vec::new(), [Vec::new(), Vec::new()]);
-    for (name, points) in group(points, series) {
+    let of_series = |(name, points): (String, Vec<Measured<'s>>)| {
         let sweep = |look: usize| {
             let own: Vec<_> = points.iter().copied().filter(|p| case(p).op == OPS[look]).collect();
             (!own.is_empty()).then(|| Sweep::new(&OPS[look].to_string(), look, own))
         };
-        let Some((eager, rendezvous)) = sweep(0).zip(sweep(1)) else { continue };
+        let (eager, rendezvous) = sweep(0).zip(sweep(1))?;
         let comparison = |one: &Measured| {
             let other = rendezvous.at(case(one).size)?;
             Some(SizeComparison::new(case(one).size, one.0.row.costs(), other.0.row.costs()))
         };
         let comparisons: Vec<SizeComparison> = eager.points.iter().filter_map(comparison).collect();
-        if comparisons.len() < 2 {
-            continue;
-        }
-        let (size, result) = crossing(&comparisons);
-        let Some(mut chart) = against_size(&format!("{name}: {result}"), &[&eager, &rendezvous])
-        else {
-            continue;
-        };
-        chart.rules.extend(size.map(|size| Rule::Moment { x: size as f64, tip: result }));
-        for (cases, line) in cases.iter_mut().zip(&chart.lines) {
-            cases.extend(&line.cases);
-        }
-        charts.push(chart);
-    }
-    let key = |(look, cases): (usize, _)| {
-        (OPS[look].to_string(), Style { look, ..Style::default() }, cases)
+        let (size, result) = (comparisons.len() > 1).then(|| crossing(&comparisons))?;
+        Some(Crossing { name, result, points, size, sweeps: [eager, rendezvous] })
     };
-    let legend = cases.into_iter().enumerate().map(key).collect();
-    (!charts.is_empty()).then(|| Section { title: TITLE.into(), legend, charts, more: Vec::new() })
+    group(points, series).into_iter().filter_map(of_series).collect()
+}
+
+/// Builds one chart for each crossing. The chart's title states the result.
+pub fn section(report: &Report) -> Option<Section> {
+    let chart = |Crossing { name, result, size, sweeps, .. }| {
+        let mut chart = against_size(&format!("{name}: {result}"), &sweeps.each_ref())?;
+        chart.rules.extend(size.map(|size| Rule::Moment { x: size as f64, tip: result }));
+        Some(chart)
+    };
+    Section::of_charts(
+        TITLE,
+        &OPS.map(|op| op.to_string()),
+        crossings(report).into_iter().filter_map(chart).collect(),
+    )
 }
 
 /// The comparison of eager and rendezvous at one size.

@@ -2,8 +2,9 @@
 
 pub mod crossover;
 mod lines;
+pub mod load;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bench_core::model::case::{Case, Mode, WorkingSet};
 use bench_core::model::units::{format_bandwidth, format_size};
@@ -19,6 +20,20 @@ pub struct Section {
     pub charts: Vec<Chart>,
     /// The charts for the other sizes, which the page shows in a collapsed section.
     pub more: Vec<Chart>,
+}
+
+impl Section {
+    /// Makes a section of charts in which the n-th style always stands for the n-th of these names.
+    pub fn of_charts(title: &str, names: &[String], charts: Vec<Chart>) -> Option<Self> {
+        let key = |(look, name): (usize, &String)| {
+            let lines =
+                charts.iter().flat_map(|chart| &chart.lines).filter(|line| line.style.look == look);
+            let cases: Vec<usize> = lines.flat_map(|line| line.cases.iter().copied()).collect();
+            (!cases.is_empty()).then(|| (name.clone(), Style { look, ..Style::default() }, cases))
+        };
+        let legend = names.iter().enumerate().filter_map(key).collect();
+        (!charts.is_empty()).then(|| Self { title: title.into(), legend, charts, more: Vec::new() })
+    }
 }
 
 /// The cases that differ only in size, in ascending order of size.
@@ -61,29 +76,51 @@ fn series_name(report: &Report, point: &Measured, by_load: bool) -> String {
     point.0.named(&words.join(" "))
 }
 
+/// Divides series among charts, because lines could not be told apart if there were more of them than
+/// styles. Series with the same key stay together as far as they fit.
+pub fn pack<T, K: Clone + Eq + std::hash::Hash>(
+    series: Vec<T>,
+    key: impl Fn(&T) -> K,
+) -> Vec<Vec<T>> {
+    let mut charts: Vec<Vec<T>> = Vec::new();
+    for (_, mut related) in group(series, key) {
+        while !related.is_empty() {
+            let count = related.len().div_ceil(related.len().div_ceil(Style::LOOKS));
+            match charts.last_mut().filter(|chart| chart.len() + count <= Style::LOOKS) {
+                Some(chart) => chart.extend(related.drain(..count)),
+                None => charts.push(related.drain(..count).collect()),
+            }
+        }
+    }
+    charts
+}
+
 pub fn sections(report: &Report) -> Vec<Section> {
-    let measured = report.measured();
+    let under_load = load::sweeps(report).into_iter().flat_map(|sweep| sweep.points);
+    let under_load: HashSet<usize> = under_load.map(|(item, _)| item.number).collect();
+    let mut measured = report.measured();
+    measured.retain(|(item, _)| !under_load.contains(&item.number));
     let names = distinct(measured.iter().map(|point| series_name(report, point, false)));
     let usual_looks: HashMap<String, usize> = names.into_iter().zip(0..).collect();
     let title = |point: &Measured| {
         let Case { op, memory, .. } = case(point);
         format!("{op}, {} to {}", memory.source, memory.destination)
     };
-    let mut sections = Vec::new();
+    let mut sections = Vec::from_iter(load::section(report));
     for (title, points) in group(measured, title) {
         let streams = points.iter().filter(|point| case(point).mode == Mode::Bandwidth);
         let load = |case: &Case| (case.window, case.working_set == WorkingSet::Auto);
         let loads = distinct(streams.map(case).map(load));
         let series = group(points, |point| series_name(report, point, loads.len() > 1));
-        // Lines could not be told apart if there were more of them than styles, so the series are
-        // split over several sections.
-        let parts = series.len().div_ceil(Style::LOOKS);
-        for (part, series) in (1..).zip(series.chunks(series.len().div_ceil(parts))) {
+        let packed = pack(series, |(_, points)| case(&points[0]).transport.clone());
+        let parts = packed.len();
+        for (part, series) in (1..).zip(&packed) {
             let title =
                 if parts > 1 { format!("{title} ({part} of {parts})") } else { title.clone() };
             sections.push(section(title, series, &usual_looks));
         }
     }
+    sections.extend(crossover::section(report));
     sections
 }
 

@@ -6,6 +6,7 @@ use bench_core::model::traffic::Rank;
 
 use super::{Direction, Pairs};
 use crate::chart::{Cell, HeatMap};
+use crate::cost::{Unit, format_ratio};
 use crate::statistics::extent;
 
 /// With more ranks than this, each cell covers a block of ranks and shows its worst pair.
@@ -36,6 +37,19 @@ impl Pairs<'_> {
         }
 
         let (best, slowest) = extent(self.costs.values().copied());
+        let unit = Unit::of(self.case);
+        // All cells are printed in the unit in which the best result is shown.
+        let shown = self.show(best);
+        let (number, name) = shown.split_once(' ').unwrap_or_default();
+        let scale = 10f64.powf((unit.figure(best) / number.parse().unwrap_or(1.0)).log10().round());
+        let last =
+            self.costs.iter().find(|(_, cost)| **cost == slowest).filter(|_| self.costs.len() > 1);
+        let notes = [
+            (best.is_finite() && ranks <= 16).then(|| format!("The numbers are in {name}.")),
+            last.map(|(pair, _)| {
+                format!("The slowest pair is {}, at {}.", self.describe(*pair), self.show(slowest))
+            }),
+        ];
         let slowest = slowest.max(best * MIN_RANGE);
         let cell = |((row, column), (direction, cost)): (Direction, (Direction, f64))| {
             let value =
@@ -44,6 +58,7 @@ impl Pairs<'_> {
             Cell {
                 at: (row as usize, column as usize),
                 heat: value.is_none().then(|| (cost / best).ln() / (slowest / best).ln()),
+                value: format_ratio(unit.figure(cost) / scale),
                 tip: format!(
                     "{}; {}{among}",
                     value.unwrap_or_else(|| self.show(cost)),
@@ -59,6 +74,7 @@ impl Pairs<'_> {
         };
         Some(HeatMap {
             title,
+            notes: notes.into_iter().flatten().collect(),
             labels: (0..ranks).step_by(block as usize).map(label).collect(),
             cells: worst.into_iter().map(cell).collect(),
             ends: best.is_finite().then(|| [best, slowest].map(|cost| self.show(cost))),

@@ -91,7 +91,8 @@ fn a_large_cluster_is_drawn_in_blocks_that_keep_their_worst() {
     );
     assert!(page.contains("<title>100 MB/s; node12 (rank 100) to node25 (rank 201); the worst"));
     assert!(
-        crate::table(&Summary::of(&run).unwrap()).contains("\nslow link: node12 (rank 100) to")
+        crate::tests::text(&Summary::of(&run).unwrap())
+            .contains("\nslow link: node12 (rank 100) to")
     );
     assert_eq!(rows(&run)[0]["together_bytes_per_s"], "4000000000");
 }
@@ -164,8 +165,9 @@ fn a_comparison_judges_the_slowest_pair() {
         cluster(8, 1, 1.0, slow_if(|from, to| (from, to) == (1, 2))),
     ];
     let [base, new] = runs.each_ref().map(|run| Summary::of(run).unwrap());
-    let text =
-        crate::Comparison::of_runs([("a", &base), ("b", &new)], Default::default()).unwrap().text();
+    let text = crate::Comparison::of_runs([("a", &base), ("b", &new)], Default::default())
+        .unwrap()
+        .text(Default::default());
     assert!(text.contains("looks 10.0 times slower, 100 MB/s against 1.00 GB/s"), "{text}");
 }
 

@@ -103,7 +103,7 @@ fn ucx_mistakes_say_where_and_what_to_write() {
         ("-t put_bw", "a", "put_bw is a UCT test, which needs a transport and a device"),
         ("-t tag_bw -a cuda", "a", "putget lacks -a; for copies by a GPU kernel"),
         ("-t tag_bw -s -1", "a", "-s -1: `-1` is negative"),
-        ("-t tag_bw -m rocm", "a", "unknown memory kind `rocm`"),
+        ("-t tag_bw -m ze-device", "a", "unknown memory kind `ze-device`"),
         ("-t tag_bw -n", "a", "-n needs a value"),
         ("-l node", "a", "leave it or the host"),
         ("one two", "a", "only one is the host"),
@@ -176,10 +176,12 @@ fn perftest_counts_for_each_queue_pair_and_keeps_its_duration() {
 #[test]
 fn perftest_mistakes_say_what_to_write() {
     for (line, message) in [
-        ("ib_write_bw --re", "--re may mean --retry_count, --report_gbits"),
+        ("ib_write_bw --re", "--re may mean --reversed, --recv_post_list"),
         ("ib_write_bw --report_gbit_s", "did you mean `--report_gbits`?"),
         ("ib_write_bw --report_gbits=1", "unexpected argument for option '--report_gbits'"),
-        ("ib_write_bw --cpu_u", "putget lacks --cpu_util; --out stores"),
+        ("ib_write_bw --use_oo", "putget lacks --use_ooo; it needs a feature"),
+        ("ib_read_bw -c UC", "only writes and sends"),
+        ("ib_write_bw -W ../../x", "name files of the port's folder"),
         ("ib_write_bw -c DC", "putget lacks -c DC"),
         ("ib_write_bw -c UD", "only sends"),
         ("ib_write_lat -b", "-b is only for bandwidth tests"),

@@ -41,7 +41,8 @@ pub const AM_HEADER: TypedOption<usize> = number(
     [0, 1 << 20],
     8,
     "how many of a message's bytes uct_ep_am_zcopy takes as its header",
-);
+)
+.in_bytes();
 pub const AM_WINDOW: TypedOption<u64> = number(
     "am-window",
     [2, 1 << 20],

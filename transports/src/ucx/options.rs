@@ -95,7 +95,8 @@ pub const AM_HEADER: TypedOption<usize> = number(
     [0, 1 << 20],
     0,
     "the length of each active message's header in bytes, in addition to the message size",
-);
+)
+.in_bytes();
 pub const LAYOUT: TypedOption<Datatypes> = choice(
     "layout",
     "the UCP datatype of a message, either for both ends or as SOURCE:DESTINATION",
@@ -106,7 +107,8 @@ pub const STRIDE: TypedOption<Option<usize>> = optional_number(
     "stride",
     [1, 1 << 40],
     "the distance in bytes between the starts of an iov's segments; by default there is no gap",
-);
+)
+.in_bytes();
 pub const SGL: TypedOption<bool> = switch(
     "sgl",
     false,

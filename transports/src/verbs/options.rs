@@ -97,7 +97,8 @@ pub const MTU: TypedOption<Option<u32>> = listed_number(
     &["auto", "256", "512", "1024", "2048", "4096"],
     "the path MTU in bytes; if the two sides differ, the smaller MTU is used",
 )
-.per_side();
+.per_side()
+.in_bytes();
 pub const QP_TYPE: TypedOption<QpType> = choice(
     "qp-type",
     "the queue pair type: reliable connection (rc), unreliable connection (uc) or unreliable datagram (ud)",
@@ -123,7 +124,8 @@ pub const INLINE: TypedOption<Option<u32>> = optional_number(
     [0, 4096],
     "the largest message that is sent inline, in bytes; by default 220, or 0 in bandwidth mode",
 )
-.per_side();
+.per_side()
+.in_bytes();
 pub const POST_LIST: TypedOption<Option<usize>> = optional_number(
     "post-list",
     [1, 1024],

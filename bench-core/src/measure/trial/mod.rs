@@ -25,6 +25,7 @@ use crate::model::case::{Case, TrialLength, WorkingSet};
 use crate::model::histogram::Histogram;
 use crate::model::path::DataPath;
 use crate::model::progress::{ProgressSample, ProgressSampler, SOAK_BATCH};
+use crate::model::rate::Rate;
 use crate::model::record::{Interval, Measurement};
 use crate::os::heartbeat::{Heartbeat, Phase};
 use crate::{ErrorKind, Result, Side, Sides};
@@ -226,13 +227,18 @@ impl TrialDriver<'_, '_> {
     fn lead(&mut self) -> Result<Measured> {
         let case = self.case;
         let (mut speed, mut order) = (self.verify_before()?, self.group.layout.rotation);
-        let mut warmup = BatchSizer::warmup(case);
+        let (mut warmup, mut fastest) = (BatchSizer::warmup(case), f64::MAX);
         while let Some(count) = warmup.next(speed) {
             let elapsed_ns = self.untimed(Phase::WarmingUp, order, count, speed)?;
             (speed, order) = (warmup.spent(count, elapsed_ns), order.after(count));
+            fastest = fastest.min(speed);
+        }
+        let is_share = matches!(case.rate, Some(Rate::OfMaximum { .. }));
+        if is_share {
+            speed = speed.min(fastest);
         }
 
-        let period_ns = pace::period_ns(case);
+        let period_ns = pace::period_ns(case, speed);
         let sample_every = match (period_ns, case.effort.length) {
             (Some(_), _) => 1,
             (None, TrialLength::Iterations(count)) => self.sample_every(speed, count),
@@ -314,6 +320,9 @@ impl TrialDriver<'_, '_> {
             request_times: (mine.request_times.into_iter().chain(theirs.request_times))
                 .reduce(Add::add),
             histogram: Some(histogram.encode()),
+            offered_per_s: period_ns
+                .filter(|_| is_share)
+                .map(|period| 1e9 * f64::from(case.threads) / period),
             samples_ns,
             side_elapsed_ns: case.bidirectional.then_some(self.side_elapsed_ns),
             sample_every,

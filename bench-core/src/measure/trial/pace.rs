@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::Sides;
 use crate::model::case::{Case, Mode, TrialLength, WorkingSet};
+use crate::model::rate::Rate;
 use crate::model::record::Interval;
 
 /// The warm-up and the timed part each aim at this many batches, which show whether the speed was
@@ -42,9 +43,13 @@ pub fn sample_every(speed: f64, iterations: u64) -> u64 {
     (1..=sparse_enough.min(iterations / ENOUGH_SAMPLES)).rfind(is_fit).unwrap_or(1)
 }
 
-/// The time between the starts of one thread's iterations in an open loop.
-pub fn period_ns(case: &Case) -> Option<f64> {
-    case.rate.map(|rate| 1e9 * f64::from(case.threads) / rate)
+/// The time between the starts of one thread's iterations in an open loop. `speed` is what the case
+/// reaches without a rate.
+pub fn period_ns(case: &Case, speed: f64) -> Option<f64> {
+    match case.rate? {
+        Rate::OfMaximum { percent } => Some(speed * 100.0 / percent),
+        rate => Some(1e9 * f64::from(case.threads) / rate.per_second(case.bytes())?),
+    }
 }
 
 /// The maximum number of messages in a verification round. On a slow link, the round has no more than
@@ -146,7 +151,7 @@ impl BatchSizer {
     }
 
     pub fn timed(case: &Case, speed: f64) -> Self {
-        let period = period_ns(case);
+        let period = period_ns(case, speed);
         let speed = period.map_or(speed, |period| speed.max(period));
         let goal = match case.effort.length {
             TrialLength::Iterations(count) => Goal::Iterations(count),
@@ -316,7 +321,7 @@ mod tests {
     #[test]
     fn an_open_loop_fits_the_duration_in_batches_of_a_second() {
         let mut case = case(TrialLength::Duration(Duration::from_secs(2)), 32);
-        case.rate = Some(1000.0);
+        case.rate = Some(Rate::PerSecond(1000.0));
         assert_eq!(counts(&case, 100.0), [1000, 1000]);
         assert_eq!(counts(&case, 1e7), [100, 100]);
         case.effort.length = TrialLength::Budget(Duration::from_millis(200));
@@ -325,8 +330,11 @@ mod tests {
 
     #[test]
     fn a_ping_pong_starts_as_many_round_trips_as_its_rate() {
-        let case = Case { rate: Some(1000.0), ..Case::new("shm", Op::Put, Mode::Latency, 8) };
-        assert_eq!(period_ns(&case), Some(1e6));
+        let case = Case {
+            rate: Some(Rate::PerSecond(1000.0)),
+            ..Case::new("shm", Op::Put, Mode::Latency, 8)
+        };
+        assert_eq!(period_ns(&case, 1.0), Some(1e6));
     }
 
     #[test]

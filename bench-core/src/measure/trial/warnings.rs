@@ -77,7 +77,10 @@ pub fn about(
         warn(WarningKind::FewIterations, message);
     }
 
-    if case.rate.is_some_and(|rate| ops_per_s < MIN_SHARE_OF_RATE * rate * directions as f64) {
+    if measurement
+        .offered_rate(case)
+        .is_some_and(|rate| ops_per_s < MIN_SHARE_OF_RATE * rate * directions as f64)
+    {
         let message = "the `rate` is more than the path can carry, so the times measure a queue \
                        that grows as long as the trial runs; lower `rate`";
         warn(WarningKind::RateMissed, message.into());
@@ -96,6 +99,7 @@ mod tests {
     use super::*;
     use crate::Sides;
     use crate::model::memory::{Memory, MemoryKind};
+    use crate::model::rate::Rate;
     use crate::model::record::Completion;
     use crate::model::record::{Interval, SideFacts};
 
@@ -127,7 +131,7 @@ mod tests {
     fn a_healthy_trial_gets_none() {
         assert_eq!(after(|_, _| {}), []);
         assert_eq!(after(|_, m| m.intervals[3].elapsed_ns *= 9), []);
-        assert_eq!(after(|case, _| case.rate = Some(1e6)), []);
+        assert_eq!(after(|case, _| case.rate = Some(Rate::PerSecond(1e6))), []);
     }
 
     #[test]
@@ -142,7 +146,7 @@ mod tests {
             [Unsteady]
         );
         assert_eq!(after(|case, _| case.window = 512), [FewIterations]);
-        assert_eq!(after(|case, _| case.rate = Some(2e6)), [RateMissed]);
+        assert_eq!(after(|case, _| case.rate = Some(Rate::PerSecond(2e6))), [RateMissed]);
         assert_eq!(after(|case, _| case.working_set = WorkingSet::Bytes(16)), [OneBuffer]);
     }
 }

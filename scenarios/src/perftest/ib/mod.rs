@@ -14,8 +14,7 @@ use bench_core::{Side, Sides};
 use super::flags::{self, Common, Phrases, Request, Scope};
 use crate::entry::{ScenarioError, SourceLocation};
 use parameters::{
-    RateLimit, check, connections, counters, lists_latencies, memory, options, rate_limit, sizes,
-    test, warnings,
+    check, connections, counters, lists_latencies, memory, options, sizes, test, warnings,
 };
 use table::{FLAGS, OPTIONS, TOOLS};
 
@@ -74,7 +73,6 @@ pub struct Command {
     pub options: Settings,
     memory: Memory,
     sizes: Vec<u64>,
-    rate_limit: Option<RateLimit>,
     /// The test, without the settings that each end chooses for itself.
     test: Case,
 }
@@ -143,7 +141,6 @@ impl Command {
             prints_unsorted: lists && common.has("-U"),
             in_cycles: common.has("-C"),
             counters: counters(&common)?,
-            rate_limit: rate_limit(&common)?,
             gigabits: common.has("--report_gbits"),
             hides_peak: common.has("-N"),
             only: common.last("--output").map(|parsed| parsed.choice(outputs)).transpose()?,
@@ -180,14 +177,7 @@ impl Command {
         }
         let cpus = Sides::from_fn(|side| ends[side].common.cpus.clone());
         case.cpus = (cpus != Sides::default()).then_some(cpus);
-        let of_size = |&size: &u64| {
-            let rate = self.rate_limit.map(|limit| match limit {
-                RateLimit::BytesPerSecond(rate) => rate / size as f64,
-                RateLimit::MessagesPerSecond(rate) => rate,
-            });
-            self.moderated(Case { size, rate, ..case.clone() })
-        };
-        self.sizes.iter().map(of_size).collect()
+        self.sizes.iter().map(|&size| self.moderated(Case { size, ..case.clone() })).collect()
     }
 
     /// Applies perftest's rules for CQ moderation to a bandwidth test.

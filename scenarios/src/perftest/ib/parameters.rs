@@ -9,6 +9,7 @@ use bench_core::measure::backend::Descriptor;
 use bench_core::model::case::{Case, MAX_KEPT_SAMPLES, Mode, Op, TrialLength, WINDOWS};
 use bench_core::model::memory::{Memory, MemoryKind};
 use bench_core::model::options::Values;
+use bench_core::model::rate::Rate;
 use bench_core::model::side::Settings;
 
 use super::table::OPTIONS;
@@ -16,12 +17,6 @@ use crate::perftest::flags::{Common, ParsedFlag, Scope};
 
 const MAX_SIZE: u64 = 1 << 31;
 const MAX_SECONDS: u64 = 1 << 24;
-
-#[derive(Clone, Copy)]
-pub enum RateLimit {
-    BytesPerSecond(f64),
-    MessagesPerSecond(f64),
-}
 
 /// The values of `-c` that an operation can use.
 pub fn connections(op: Op) -> &'static [&'static str] {
@@ -111,7 +106,7 @@ pub fn test(common: &Common, op: Op, mode: Mode, verbs: &Descriptor) -> Result<C
     let choice = |name, choices| common.last(name).map(|parsed| parsed.choice(choices)).transpose();
     let swaps = choice("-A", &["FETCH_AND_ADD", "CMP_AND_SWAP"])? == Some("CMP_AND_SWAP");
     let mut case = Case::new("verbs", if swaps { Op::CompareSwap } else { op }, mode, 8);
-    case.bidirectional = common.has("-b");
+    (case.bidirectional, case.rate) = (common.has("-b"), rate_limit(common)?);
 
     let mut options = options(common, Scope::Test, verbs)?;
     match choice("-c", &["RC", "UD", "UC", "XRC", "DC", "SRD"])? {
@@ -177,7 +172,7 @@ pub fn lists_latencies(common: &Common) -> bool {
     (common.has("-H") || common.has("-U")) && !common.has("-D") && !common.has("--run_infinitely")
 }
 
-pub fn rate_limit(common: &Common) -> Result<Option<RateLimit>, String> {
+fn rate_limit(common: &Common) -> Result<Option<Rate>, String> {
     let choice = |name, choices| common.last(name).map(|parsed| parsed.choice(choices)).transpose();
     let kind = choice("--rate_limit_type", &["SW", "HW", "PP"])?;
     let unit = choice("--rate_units", &["g", "M", "p"])?;
@@ -185,10 +180,10 @@ pub fn rate_limit(common: &Common) -> Result<Option<RateLimit>, String> {
     Ok(Some(match (parsed.real(1e12)?, unit) {
         (0.0, _) => return Err(parsed.fault("write a rate above 0")),
         // As in perftest, packet pacing always counts in kbit/s.
-        (rate, _) if kind == Some("PP") => RateLimit::BytesPerSecond(rate * 1e3 / 8.0),
-        (rate, Some("p")) => RateLimit::MessagesPerSecond(rate),
-        (rate, Some("M")) => RateLimit::BytesPerSecond(rate * f64::from(1 << 20)),
-        (rate, _) => RateLimit::BytesPerSecond(rate * 1e9 / 8.0),
+        (rate, _) if kind == Some("PP") => Rate::Bandwidth { bytes_per_s: rate * 1e3 / 8.0 },
+        (rate, Some("p")) => Rate::PerSecond(rate),
+        (rate, Some("M")) => Rate::Bandwidth { bytes_per_s: rate * f64::from(1 << 20) },
+        (rate, _) => Rate::Bandwidth { bytes_per_s: rate * 1e9 / 8.0 },
     }))
 }
 

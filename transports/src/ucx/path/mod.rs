@@ -21,13 +21,8 @@ fn over(protocol: &str, transports: &str) -> DataPath {
     } else {
         protocol
     };
-    let lanes = transports.split([' ', ',']).filter_map(|word| word.split_once('/'));
     let joint = if transports.is_empty() { "" } else { " over " };
-    DataPath {
-        lanes: lanes.map(|(transport, device)| Lane::new(transport, device)).collect(),
-        emulated: protocol.contains(EMULATION),
-        ..DataPath::new(format!("{protocol}{joint}{transports}"))
-    }
+    DataPath::parse(format!("{protocol}{joint}{transports}"))
 }
 
 /// The rendezvous protocol that UCX prints assumes a contiguous buffer at the other end, so it does

@@ -131,7 +131,7 @@ impl<L: Link> TimedLoop<L> {
             inbound,
             outbound,
             flush,
-            sampler: Sampler::new(),
+            sampler: Sampler::new(case.arrivals, crate::os::random::random()?),
             role,
             delivery_check,
             acknowledges_each: case.mode != Mode::Bandwidth || case.is_paced_window(),

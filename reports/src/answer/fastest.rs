@@ -1,0 +1,56 @@
+//! The fastest path for each pair of memory kinds.
+
+use bench_core::model::case::Mode;
+use bench_core::model::units::{format_bandwidth, format_time};
+
+use super::Answer;
+use crate::axes::{self, group};
+use crate::report::{Measured, Report};
+
+fn path(report: &Report, (item, _): &Measured) -> String {
+    let case = item.row.case;
+    let mut details = axes::own_details(case, &report.common);
+    details.retain(|detail| detail != "working-set=auto");
+    let words = [
+        case.transport.clone(),
+        case.op.to_string(),
+        bench_core::model::units::format_size(case.size),
+    ];
+    item.named(&[&words[..], &details].concat().join(" "))
+}
+
+pub fn of(report: &Report) -> Vec<Answer> {
+    // Requests of many blocks that run one at a time, and rates, have answers of their own.
+    let is_plain = |(item, _): &Measured| {
+        let case = item.row.case;
+        case.op.moves_data()
+            && case.rate.is_none()
+            && (!case.has_blocks() || case.mode == Mode::Bandwidth)
+    };
+    let answer = |(memory, rows): (_, Vec<Measured>)| {
+        let (streams, singles): (Vec<_>, Vec<_>) =
+            rows.into_iter().partition(|row| row.0.row.case.mode == Mode::Bandwidth);
+        let speed = |row: &Measured| row.1.bytes_per_s.unwrap_or_default();
+        let widest = streams.into_iter().max_by(|a, b| speed(a).total_cmp(&speed(b)));
+        let quickest = singles.into_iter().min_by(|a, b| a.1.mean_ns.total_cmp(&b.1.mean_ns));
+        let bandwidth = widest.map(|row| {
+            let share =
+                row.1.ceiling_share.map(|share| format!(", {:.0}% of the limit,", 100.0 * share));
+            format!(
+                "{}{} by {}",
+                format_bandwidth(speed(&row)),
+                share.unwrap_or_default(),
+                path(report, &row)
+            )
+        });
+        let latency =
+            quickest.map(|row| format!("{} by {}", format_time(row.1.mean_ns), path(report, &row)));
+        let parts: Vec<String> = bandwidth.into_iter().chain(latency).collect();
+        Answer::about(
+            format!("Fastest for {memory}: {}.", parts.join("; ")),
+            widest.iter().chain(&quickest),
+        )
+    };
+    let rows = report.measured().into_iter().filter(is_plain);
+    group(rows, |row| row.0.row.case.memory).into_iter().map(answer).collect()
+}

@@ -6,6 +6,7 @@ use crate::support::{assert_contains, putget, tests};
 
 tests![
     a_bare_run_measures_what_there_is,
+    ranges_units_and_labels_reach_the_results,
     the_binary_needs_no_native_library,
     list_shows_back_ends_and_scenarios,
     every_built_in_has_a_plan,
@@ -20,11 +21,49 @@ tests![
 
 const TINY: &str = "run --transport shm --size 8 --mode latency --iterations 200 --repeats 1";
 
+fn ranges_units_and_labels_reach_the_results() {
+    let plan = |flags| {
+        putget(&format!("plan --mode bandwidth --size 8 --op send {flags}")).exits(0).stdout
+    };
+    for (flags, first, last, cases) in [
+        ("--transport shm --window 1..48", "window=1", "window=48", 7),
+        ("--transport shm --rate 10k..1M", "rate=10000/s", "rate=1000000/s", 7),
+        ("--transport shm --rate 1GB/s..2.5GB/s", "rate=1GB/s", "rate=2.5GB/s", 3),
+        ("--transport verbs --option qps=1..4", "qps=1", "qps=4", 3),
+        (
+            "--transport ucx --option layout=iov --option stride=64KiB",
+            "stride=65536",
+            "stride=65536",
+            1,
+        ),
+    ] {
+        let ids = plan(flags);
+        let ids: Vec<&str> = ids.lines().collect();
+        assert!(
+            ids.len() == cases && ids[0].ends_with(first) && ids[cases - 1].ends_with(last),
+            "{ids:?}"
+        );
+    }
+    let output =
+        putget(&format!("{TINY} --rate 10%,800kB/s --arrivals poisson --label commit==1+a"))
+            .exits(0);
+    let [share, bytes] = output.rows().try_into().unwrap();
+    assert_eq!([&share["rate"], &share["arrivals"], &share["commit"]], ["10%", "poisson", "'=1+a"]);
+    // Both legs of a ping-pong count, and a schedule is never ahead of itself.
+    assert_eq!(bytes.number("offered_ops_per_s"), 200_000.0);
+    assert!(
+        [share, bytes]
+            .iter()
+            .all(|row| row.number("ops_per_s") <= 1.01 * row.number("offered_ops_per_s"))
+    );
+    assert_contains(output.stdout.lines().last().unwrap(), "shm latency 8: 2 measured");
+}
+
 fn a_bare_run_measures_what_there_is() {
     let mut bare = putget("");
     bare.command.args(["run", "--iterations", "20", "--repeats", "1"]);
     let output = bare.exits(0);
-    assert_contains(&output.stdout, "tcp        send  bandwidth");
+    assert_contains(&output.stdout, "\nFastest for host:host: ");
     assert_contains(output.stdout.lines().last().unwrap(), "quick: ");
     assert!(!output.stdout.contains("warning") && !output.stderr.contains('\u{1b}'));
 

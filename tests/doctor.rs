@@ -211,7 +211,7 @@ fn bad_input_is_named() {
         ("--sysroot nowhere", "cannot read nowhere"),
         ("--sysroot .", "has no sys folder"),
         ("--sysroot . --transport ucx", "cannot be used with"),
-        ("--transport ucz", "did you mean `ucx`?"),
+        ("--transport ucxx", "did you mean `ucx`?"),
         ("--option library=x", "TRANSPORT.NAME=VALUE"),
         ("--option verbs.devise=x", "did you mean `device`?"),
         ("--option verbs.port=x", "port is a number"),

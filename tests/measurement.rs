@@ -155,8 +155,9 @@ fn local_times_are_named_and_meet_no_latency_limit() {
     let [local, arrival] = output.rows().try_into().unwrap();
     assert_contains(&local["missed"], "these times end at local completion");
     assert_eq!(&arrival["missed"], "");
-    assert_contains(&output.stdout, "local p99");
-    assert_contains(&fs::read_to_string(output.path("out/report.html")).unwrap(), "local p99");
+    assert_eq!(&local["completion"], "local");
+    let page = fs::read_to_string(output.path("out/report.html")).unwrap();
+    assert_contains(&page, "p99 to local completion");
 }
 
 fn registration_has_no_bandwidth() {

@@ -171,8 +171,13 @@ fn the_history_survives_kills_and_two_jobs() {
     assert_eq!((finished(), read(night_file(&home, 1))), (before + 2, first));
     let page = read(home.path("history/trend.html"));
     assert_contains(&page, &format!("The history has {} nights", before + 2));
-    then(&home, "report history --out again").exits(0);
-    assert!(read(home.path("again/trend.html")) == page);
+    then(&home, "report history").exits(0);
+    assert!(read(home.path("history/trend.html")) == page);
+
+    let link = r#"href="nights/000001/report.html""#;
+    std::fs::remove_file(home.path("history/nights/000001/report.html")).unwrap();
+    then(&home, "report history").exits(0);
+    assert!(page.contains(link) && !read(home.path("history/trend.html")).contains(link));
 }
 
 fn bad_input_to_nightly_is_refused_at_once() {

@@ -84,6 +84,7 @@ fn the_page_filters_and_hovers_in_a_browser() {
         "--disable-gpu",
         "--window-size=600,900",
         "--dump-dom",
+        "--virtual-time-budget=5000",
     ]);
     // Without these flags, the browser would contact its vendor's servers.
     browser.args(["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]);
@@ -92,11 +93,20 @@ fn the_page_filters_and_hovers_in_a_browser() {
     let seen = String::from_utf8(browser.output().unwrap().stdout).unwrap();
     let seen = seen.split_once("<body>").expect("the browser prints the page").1;
     for wanted in [
-        "linked: 55 of 110 cases, 9 sections, 57 rows\n",
-        "all: 110 of 110 cases, 10 sections, 112 rows\n",
-        "chosen: 4 of 110 cases, 1 sections, 5 rows\n",
-        "address: #op=get&amp;search=CUDA%3ACUDA+2mib\n",
-        " in 3 repeats)\ncuda get latency cuda:cuda 2MiB\n",
+        "linked: 0 of ",
+        "The address asks for transport=ucxx, which no case here has.\n",
+        // Only UCX's gets are left, and none of them reaches 1 GB/s.
+        " MB/s; ✓ 6 measured up to ",
+        " MB/s\nanswers: Held back: ",
+        "&lt;code&gt;export UCX_CUDA_IPC_ENABLE_GET_ZCOPY=on&lt;/code&gt;",
+        " cases, 4 rows\naddress: #op=get&amp;search=CUDA%3ACUDA+2mib\n",
+        "by path: 18 of ",
+        "by a part of a word: 0 of ",
+        "key: 2MiB\nTIME  ucx, latency\nTIME  cuda, latency\npointer: 40B\n",
+        "saved: get, host to cuda Latency against size cuda, latency ucx, latency CUDA driver",
+        " UCX 1.22.0 ",
+        "sorted: GB/s to MB/s\n",
+        "picture: data:image/png",
         "fetched: 0\noverflows: false",
     ] {
         assert_contains(seen, wanted);
@@ -107,7 +117,7 @@ fn exports_are_files_of_their_formats() {
     let flags = "--transport shm --mode latency --size 8,64 --iterations 300 --env A=<&\"|>";
     let ran = putget(&format!("run {flags} --env A=b")).exits(0);
     then(&ran, "report out --by A --out more --export all").exits(0);
-    assert_contains(&read(ran.path("more/report.md")), r#"| 8B | env.A="\<\&\\"\|\>" |"#);
+    assert_contains(&read(ran.path("more/report.md")), r#"| 8B | "\<\&\\"\|\>" |"#);
     assert_eq!(read(ran.path("more/histograms.hlog")).matches("\nTag=shm_put_latency").count(), 12);
 
     let chart = ran.path("more/plots/put-host-to-host-latency-against-size.svg");

@@ -27,7 +27,8 @@ fn run(flags: &str, status: i32) -> Output {
 #[track_caller]
 fn assert_noted(output: &Output, note: &str) {
     assert_contains(&output.stderr, note);
-    assert_contains(&fs::read_to_string(output.path("out/report.html")).unwrap(), note);
+    let page = fs::read_to_string(output.path("out/report.html")).unwrap();
+    assert_contains(&page.replace("<code>", "`").replace("</code>", "`"), note);
 }
 
 fn a_misspelt_variable_is_named_with_the_right_name() {

@@ -118,7 +118,7 @@ pub fn uct<'a>(bench: &'a Bench, ucx: &Ucx) -> Vec<Matchup<'a>> {
         ("posix", "add_lat", "short", 8, "add --option ping-pong=on", "latency"),
         ("posix", "fadd", "short", 8, "fetch-add --window 1", "bandwidth"),
         ("cma", "put_lat", "zcopy", 8, "put", "latency"),
-        ("cma", "get_bw", "zcopy", LARGE, "get", "bandwidth"),
+        ("cma", "get", "zcopy", LARGE, "get --window 1", "bandwidth"),
         ("tcp", "am_lat", "short", 8, "am --option receive=in-place", "latency"),
         ("tcp", "am_bw", "bcopy", 4096, "am --option receive=in-place", "bandwidth"),
     ];

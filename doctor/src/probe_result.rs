@@ -237,9 +237,11 @@ impl ProbeResult {
         };
         let is_same_stack =
             (&mine.transport, &mine.options, &mine.env) == (&its.transport, &its.options, &its.env);
+        let is_plain_copy =
+            other.by("cuda") && its.option("engine").is_none_or(|engine| engine == "copy");
         load(mine) == load(its)
             && (is_same_stack
-                || other.by("cuda") && !mine.has_blocks() && !self.over_rdma() && !self.over_tcp())
+                || is_plain_copy && !mine.has_blocks() && !self.over_rdma() && !self.over_tcp())
     }
 }
 

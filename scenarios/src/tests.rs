@@ -66,7 +66,7 @@ fn a_test_is_the_product_of_its_axes() {
     assert_eq!(
         ids("op = 'put, get'\nsize = [40, '1k..3000']", ""),
         ["put", "get"]
-            .map(|op| ["40B", "1KiB", "2KiB"]
+            .map(|op| ["40B", "1KiB", "2KiB", "3000B"]
                 .map(|size| format!("cpu {op} latency host:host {size}")))
             .concat()
     );

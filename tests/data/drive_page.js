@@ -41,4 +41,6 @@ const speeds = [...heading.closest("table").tBodies[0].rows].map((row) => row.ce
 seen.push(`sorted: ${speeds[0].split(" ")[1]} to ${speeds.at(-1).split(" ")[1]}`);
 seen.push(`fetched: ${performance.getEntriesByType("resource").length}`);
 seen.push(`overflows: ${document.documentElement.scrollWidth > innerWidth}`);
-document.body.textContent = seen.join("\n");
+asPng(standalone(chart.parentNode)).then((picture) => {
+  document.body.textContent = [...seen, `picture: ${picture.slice(0, 14)}`].join("\n");
+});

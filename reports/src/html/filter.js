@@ -6,7 +6,7 @@ const casesOf = (list) => list.split(" ").map(Number);
 const isShown = (element) => !element.closest(".off");
 let shown = cases.map(() => true);
 
-// Reads a cell such as "1.5 GB/s", "4KiB" or "2.00× slower" as a number.
+// Reads a cell such as "1.5 us", "4KiB" or "2.00× slower" as a number.
 function quantity(text) {
   const [, number, prefix, unit] = text.match(/^([\d.]+) ?(Ki|Mi|Gi|Ti|[kMGT]|[num](?=s))?(\S*)/) ?? [];
   const powers = { n: -3, u: -2, m: -1, k: 1, K: 1, M: 2, G: 3, T: 4 };

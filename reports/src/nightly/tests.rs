@@ -236,7 +236,10 @@ fn a_stored_night_opens_and_its_text_stays_text() {
     let mut history = History::default();
     history.add(7, serde_json::from_str(stored).unwrap());
     let [page, xml, markdown] = history.reports("".as_ref()).unwrap();
-    assert!(markdown.contains(r#"| worse | a "\<\&  | 10.0 GB/s | 5.00 GB/s | 2.00 | x\|\<y\> |"#));
+    assert!(
+        markdown
+            .contains(r#"| worse | a "\<\&  | 10.0 GB/s | 5.00 GB/s | 2.00× slower | x\|\<y\> |"#)
+    );
     assert!(xml.contains(r#"name="a &quot;&lt;&amp; ""#) && !xml.contains('\u{1}'));
     assert!(!page.contains("<i>") && !page.contains("<y>") && !history.text().contains('\u{1b}'));
 }

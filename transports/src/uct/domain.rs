@@ -27,7 +27,13 @@ pub struct WithRoom<T>(pub T, [u64; 32]);
 pub struct Library {
     pub ucx: &'static ucx::Library,
     pub api: Uct,
+    /// From UCX 1.16 on, cuda_ipc packs a key only through this, which no installed header declares.
+    pack_key_of_range: Option<MkeyPackV2>,
 }
+
+/// `uct_md_mkey_pack_v2`. Its parameters are a field mask and flags.
+type MkeyPackV2 =
+    unsafe extern "C" fn(uct_md_h, uct_mem_h, usize, usize, &[u64; 2], *mut u8) -> ucs_status_t;
 
 /// A transport on a device, and the memory domain that offers it.
 #[derive(Clone, PartialEq)]
@@ -51,9 +57,19 @@ impl Library {
     pub fn open(name: &str) -> Result<&'static Self> {
         let ucx = ucx::Library::open(name)?;
         // SAFETY: the declarations are those of UCX 1.13, which later versions keep.
-        let api = unsafe { Uct::new(name) };
+        let (pack, api) = unsafe {
+            let library = loader::open(name, "install UCX")?;
+            (
+                library.get(b"uct_md_mkey_pack_v2\0").ok().map(|function| *function),
+                Uct::from_library(library),
+            )
+        };
         let api = api.map_err(|error| loader::unfit(name, "libucp of UCX 1.13", &error))?;
-        Ok(Box::leak(Box::new(Self { ucx, api })))
+        Ok(Box::leak(Box::new(Self {
+            ucx,
+            api,
+            pack_key_of_range: pack.filter(|_| ucx.version >= (1, 16)),
+        })))
     }
 
     /// Lists the transports of every memory domain that can be opened.
@@ -159,7 +175,14 @@ impl Domain {
         self.has(UCT_MD_FLAG_ALLOC) && !self.has(UCT_MD_FLAG_REG)
     }
 
+    /// Allocates host memory as ucx_perftest does: from the domain if that is needed, and otherwise in
+    /// transparent huge pages, which [`Self::register`] must then register.
     pub fn allocate(self: &Arc<Self>, len: usize) -> Result<Registration> {
+        let methods: &[_] = if self.must_allocate() {
+            &[UCT_ALLOC_METHOD_MD]
+        } else {
+            &[UCT_ALLOC_METHOD_THP, UCT_ALLOC_METHOD_MMAP]
+        };
         let fields = UCT_MEM_ALLOC_PARAM_FIELD_FLAGS
             | UCT_MEM_ALLOC_PARAM_FIELD_MEM_TYPE
             | UCT_MEM_ALLOC_PARAM_FIELD_MDS;
@@ -174,10 +197,13 @@ impl Domain {
         let output = (&raw mut *memory).cast();
         // SAFETY: the parameters and the output are live.
         unsafe {
-            call!(self.library, uct_mem_alloc(len, &UCT_ALLOC_METHOD_MD, 1, &params, output))
+            call!(
+                self.library,
+                uct_mem_alloc(len, methods.as_ptr(), methods.len() as u32, &params, output)
+            )
         }?;
         let (address, memh) = (memory.0.address as usize, memory.0.memh);
-        Ok(Registration { domain: self.clone(), address, memh, allocated: Some(memory) })
+        Ok(Registration { domain: self.clone(), address, len, memh, allocated: Some(memory) })
     }
 
     /// The caller must keep the memory alive as long as the registration.
@@ -190,7 +216,7 @@ impl Domain {
                 uct_md_mem_reg(self.md, start, len, UCT_MD_MEM_ACCESS_ALL, &mut memh)
             )
         }?;
-        Ok(Registration { domain: self.clone(), address, memh, allocated: None })
+        Ok(Registration { domain: self.clone(), address, len, memh, allocated: None })
     }
 
     /// Unpacks what [`Registration::packed_key`] returned on the other side.
@@ -225,6 +251,7 @@ impl Drop for Domain {
 pub struct Registration {
     domain: Arc<Domain>,
     pub address: usize,
+    len: usize,
     pub memh: uct_mem_h,
     allocated: Option<Box<WithRoom<uct_allocated_memory_t>>>,
 }
@@ -237,10 +264,17 @@ unsafe impl Sync for Registration {}
 impl Registration {
     pub fn packed_key(&self) -> Result<Vec<u8>> {
         let (Domain { library, md, .. }, mut key) = (&*self.domain, vec![0; self.domain.key_len()]);
-        if !key.is_empty() {
-            // SAFETY: the key has the length that the domain asks for.
-            unsafe { call!(library, uct_md_mkey_pack(*md, self.memh, key.as_mut_ptr().cast())) }?;
-        }
+        // SAFETY: the key has the length that the domain asks for.
+        let status = unsafe {
+            match library.pack_key_of_range {
+                _ if key.is_empty() => UCS_OK,
+                Some(pack) => {
+                    pack(*md, self.memh, self.address, self.len, &[0; 2], key.as_mut_ptr())
+                }
+                None => library.api.uct_md_mkey_pack(*md, self.memh, key.as_mut_ptr().cast()),
+            }
+        };
+        library.ucx.check(status, "uct_md_mkey_pack")?;
         Ok(key)
     }
 }

@@ -157,6 +157,7 @@ impl Uct {
         domain.can_register(buffer.memory()).then(register).transpose()
     }
 
+    /// Whether the memory domain itself allocates this kind of memory.
     fn allocates(&self, memory: Memory) -> bool {
         memory.kind == MemoryKind::Host && self.current().1.must_allocate()
     }
@@ -186,7 +187,7 @@ impl Backend for Uct {
     }
 
     fn allocate(&mut self, _: &Case, request: AllocRequest) -> Result<Buffer> {
-        if !self.allocates(request.memory) {
+        if request.memory.kind != MemoryKind::Host {
             return memory::allocate(request, Sharing::Private);
         }
         memory::check_room(request.len)?;
@@ -194,7 +195,8 @@ impl Backend for Uct {
         let registration =
             Arc::new(memory::allocating_on(request.numa, || domain.allocate(request.len))?);
         self.allocated.retain(|earlier| earlier.strong_count() > 0);
-        self.allocated.push(Arc::downgrade(&registration));
+        self.allocated
+            .extend(self.allocates(request.memory).then(|| Arc::downgrade(&registration)));
         // SAFETY: UCT allocated at least `request.len` bytes, and frees them only when the
         // registration is dropped.
         Ok(Arc::new(unsafe { HostBuffer::adopt(registration.address, request, registration) }?))

@@ -1,5 +1,7 @@
 //! The command lines that are pasted above tables. They often say what a table leaves out.
 
+use bench_core::model::secrets;
+
 const PROGRAMS: [&str; 3] = ["ucx_perftest", "nvbandwidth", "nixlbench"];
 const FAMILIES: [&str; 5] = ["ib_", "osu_", "fi_", "hg_", "na_"];
 /// A command is kept only up to this length, because a case's id may hold it.
@@ -19,6 +21,16 @@ pub fn program(line: &str) -> Option<(&str, Vec<&str>)> {
     Some((name, words.collect()))
 }
 
+/// Hides the value of a word such as `HF_TOKEN=abc`, because a command may become part of a case's id.
+fn without_secret(word: &str) -> String {
+    let (name, value) = word.split_once('=').unwrap_or(("", word));
+    match secrets::is_secret(&name.trim_start_matches('-').replace('-', "_").to_uppercase(), value)
+    {
+        true => format!("{}{}", &word[..word.len() - value.len()], secrets::HIDDEN),
+        false => word.into(),
+    }
+}
+
 #[derive(Default)]
 pub struct Commands {
     /// The commands since the last table began.
@@ -34,7 +46,8 @@ impl Commands {
             // Drop the shell's prompt, which differs between hosts.
             let prompt = line.split_once("$ ").or(line.split_once("# "));
             let command = prompt.map(|(_, rest)| rest).filter(|rest| program(rest).is_some());
-            let words: Vec<&str> = command.unwrap_or(line).split_whitespace().collect();
+            let words: Vec<String> =
+                command.unwrap_or(line).split_whitespace().map(without_secret).collect();
             self.coming.drain(..self.coming.len().saturating_sub(1));
             self.coming.push(words.join(" ").chars().take(MAX_CHARACTERS).collect());
         }

@@ -93,6 +93,20 @@ fn each_end_has_its_own_memory() {
 }
 
 #[test]
+fn a_secret_in_a_command_is_hidden() {
+    let text = pasted("osu-unlike-runs").replace("mpirun", "HF_TOKEN=abc123 mpirun");
+    assert!(
+        ids(&text).iter().all(|id| id.contains("HF_TOKEN=(hidden) ") && !id.contains("abc123"))
+    );
+}
+
+#[test]
+fn a_server_of_another_run_keeps_its_row() {
+    let both = pasted("ib-client-and-server");
+    assert_eq!(ids(&both.replacen("180.00 \t\t   0.343323", "90.00 \t\t   0.171661", 1)).len(), 2);
+}
+
+#[test]
 fn what_is_not_imported_is_named() {
     let left_out = |text: &str| read(text, &Hints::default()).unwrap().left_out.join("\n");
     assert!(

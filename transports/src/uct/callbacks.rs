@@ -105,12 +105,21 @@ impl Operation {
     }
 }
 
-pub unsafe extern "C" fn on_completion(completion: *mut uct_completion_t) {
+/// The callback of an operation that is only one step of its request.
+pub unsafe extern "C" fn record_status(completion: *mut uct_completion_t) {
     // SAFETY: every completion is that of an operation, which outlives the interface.
     let (operation, state) = unsafe { operation(completion.cast()) };
     if operation.completion.status != UCS_OK {
         state.status.set(operation.completion.status);
     }
+}
+
+pub unsafe extern "C" fn on_completion(completion: *mut uct_completion_t) {
+    // SAFETY: as in `record_status`.
+    let (operation, state) = unsafe {
+        record_status(completion);
+        operation(completion.cast())
+    };
     state.completed.borrow_mut().push(operation.request_id);
 }
 

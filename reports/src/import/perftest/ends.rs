@@ -30,6 +30,16 @@ pub fn memory_in(command: &str) -> String {
     .into()
 }
 
+/// Whether a server's row and a client's row of the same test come from one run. In one file, each end
+/// may have measured for itself.
+fn is_same_run(
+    (file, server): &(&str, ImportedRow),
+    (other, client): &(&str, ImportedRow),
+) -> bool {
+    let ratio = server.reported.ns_per_operation / client.reported.ns_per_operation;
+    ratio == 1.0 || file == other && (0.8..1.25).contains(&ratio)
+}
+
 /// Drops each server's row whose client's row is there too, and then sets every row's memory from
 /// what both ends have said.
 pub fn join(rows: &mut Vec<(&str, ImportedRow)>) {
@@ -52,7 +62,9 @@ pub fn join(rows: &mut Vec<(&str, ImportedRow)>) {
         // Both ends of a bandwidth test print the same digits, whether or not anything marks the server.
         let digits = (*file, row.case.id(), row.reported.ns_per_operation.to_bits());
         let client = match end.is_server {
-            true => clients.get_mut(&test(row)).and_then(Vec::pop),
+            true => clients
+                .get_mut(&test(row))
+                .and_then(|all| all.pop_if(|client| is_same_run(&rows[index], &rows[*client]))),
             false if row.case.mode == Mode::Bandwidth => match previous.remove(&digits) {
                 None => previous.insert(digits, index),
                 earlier => earlier,

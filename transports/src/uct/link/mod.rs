@@ -1,10 +1,10 @@
 //! The UCT link. Each request is one call from the interface's table of operations.
 
+mod calls;
+
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Acquire;
 
 use bench_core::Result;
 use bench_core::measure::blocks::BlockList;
@@ -18,8 +18,8 @@ use bench_core::model::memory::SrcDst;
 use bench_core::model::path::{DataPath, Lane};
 use bench_core::model::record::Completion;
 
-use super::callbacks::{self, MESSAGE_ID, NOTIFICATION_ID, Operation};
-use super::capabilities::{self, SHORT_HEADER};
+use super::callbacks::{self, NOTIFICATION_ID, Operation};
+use super::capabilities;
 use super::domain::{Registration, RemoteKey};
 use super::iface::Iface;
 use super::options::{AM_HEADER, AM_WINDOW, DataLayout, RECEIVE, ReceiveMethod};
@@ -28,6 +28,7 @@ use crate::common::arrivals::{ArrivalCounter, ArrivalFlags};
 use crate::common::blocks::BlockLink;
 use crate::common::mailbox::Mailbox;
 use crate::{placement, ucx};
+use calls::op;
 
 /// How a put of a ping-pong tells the other side that it has arrived.
 #[derive(Clone, Copy, PartialEq)]
@@ -108,15 +109,6 @@ struct FlowControl {
     acknowledged: u64,
 }
 
-/// Calls one of the interface's operations, and returns its status together with its name.
-macro_rules! op {
-    ($link:expr, $name:ident($($argument:expr),*)) => {{
-        // The capabilities that were checked on connecting promise that the table has it.
-        let function = $link.iface.ops.$name.unwrap_unchecked();
-        (function($link.iface.ep, $($argument),*) as isize, concat!("uct_", stringify!($name)))
-    }};
-}
-
 impl UctLink {
     pub fn connect(
         mut iface: Iface,
@@ -187,225 +179,6 @@ impl UctLink {
         })
     }
 
-    /// Translates the result of [`op!`]. A bcopy returns its length in place of `UCS_OK`.
-    #[inline(always)]
-    fn posted(&self, (status, name): (isize, &str), may_be_pending: bool) -> Result<PostStatus> {
-        match status {
-            _ if may_be_pending && status == isize::from(UCS_INPROGRESS) => Ok(PostStatus::Pending),
-            0.. => Ok(PostStatus::Done),
-            _ if status == isize::from(UCS_ERR_NO_RESOURCE) => Ok(PostStatus::Busy),
-            _ => Err(self.iface.domain.library.ucx.failure(status as ucs_status_t, name)),
-        }
-    }
-
-    /// Puts a request's row. Without a completion, it counts as done once UCT has accepted it.
-    #[inline(always)]
-    fn put(
-        &self,
-        request: &mut PreparedRequest,
-        completion: *mut uct_completion_t,
-    ) -> Result<PostStatus> {
-        let (remote, key) = (self.remote + request.at as u64, self.key.bundle.rkey);
-        let (local, iov) = (request.operation.local as *const c_void, &request.iov);
-        let operation = (&raw mut *request.operation).cast();
-        // SAFETY: both addresses are rows of buffers that live as long as the two links.
-        unsafe {
-            match self.layout {
-                DataLayout::Short => self
-                    .posted(op!(self, ep_put_short(local, self.size as u32, remote, key)), false),
-                DataLayout::Bcopy => self.posted(
-                    op!(self, ep_put_bcopy(Some(callbacks::pack), operation, remote, key)),
-                    false,
-                ),
-                _ => {
-                    let status =
-                        op!(self, ep_put_zcopy(iov.as_ptr(), iov.len(), remote, key, completion));
-                    self.posted(status, !completion.is_null())
-                }
-            }
-        }
-    }
-
-    /// The reply proves that an announced put has left its source, so it needs no completion.
-    #[inline(always)]
-    fn put_and_announce(&mut self, request: &mut PreparedRequest) -> Result<PostStatus> {
-        let flag = (request.operation.local + self.size) as *mut u8;
-        let (remote, key) = (self.remote + (request.at + self.size) as u64, self.key.bundle.rkey);
-        loop {
-            // SAFETY: in a put ping-pong, a spare byte follows each row, and flags are used only in
-            // host memory.
-            let status = unsafe {
-                match (request.steps_done, self.announcement) {
-                    (0, Announcement::NotificationAfterFlush) => PostStatus::Done,
-                    (0, _) => {
-                        flag.write(self.announced.next(request.row));
-                        PostStatus::Done
-                    }
-                    (1, _) => self.put(request, null_mut())?,
-                    (2, Announcement::FlagAfterFence) => {
-                        self.posted(op!(self, ep_fence(0)), false)?
-                    }
-                    (3, Announcement::FlagAfterFence)
-                        if self.iface.has(UCT_IFACE_FLAG_PUT_SHORT) =>
-                    {
-                        self.posted(op!(self, ep_put_short(flag.cast(), 1, remote, key)), false)?
-                    }
-                    (3, Announcement::FlagAfterFence) => {
-                        let iov = uct_iov_t { buffer: flag.cast(), length: 1, ..request.iov[0] };
-                        self.posted(
-                            op!(self, ep_put_zcopy(&iov, 1, remote, key, null_mut())),
-                            false,
-                        )?
-                    }
-                    (2, Announcement::NotificationAfterFlush) => {
-                        self.posted(op!(self, ep_flush(0, null_mut())), true)?
-                    }
-                    (3, Announcement::NotificationAfterFlush) => {
-                        match self.notify(Notification::Arrived)? {
-                            true => PostStatus::Done,
-                            false => PostStatus::Busy,
-                        }
-                    }
-                    _ => {
-                        request.steps_done = 0;
-                        return Ok(PostStatus::Done);
-                    }
-                }
-            };
-            if status != PostStatus::Done {
-                return Ok(PostStatus::Busy);
-            }
-            request.steps_done += 1;
-        }
-    }
-
-    #[inline(always)]
-    fn get(&self, request: &mut PreparedRequest) -> Result<PostStatus> {
-        let (remote, key) = (self.remote + request.at as u64, self.key.bundle.rkey);
-        let (local, iov) = (request.operation.local as *mut c_void, &request.iov);
-        let completion = request.operation.new_completion();
-        // SAFETY: as in `put`. The operation, which starts with its completion, outlives the interface.
-        let status = unsafe {
-            match self.layout {
-                DataLayout::Short => op!(self, ep_get_short(local, self.size as u32, remote, key)),
-                DataLayout::Bcopy => op!(
-                    self,
-                    ep_get_bcopy(
-                        Some(callbacks::unpack),
-                        completion.cast(),
-                        self.size,
-                        remote,
-                        key,
-                        completion
-                    )
-                ),
-                _ => op!(self, ep_get_zcopy(iov.as_ptr(), iov.len(), remote, key, completion)),
-            }
-        };
-        self.posted(status, true)
-    }
-
-    #[inline(always)]
-    fn send(&mut self, request: &mut PreparedRequest) -> Result<PostStatus> {
-        if let Some(FlowControl { window, sent, .. }) = self.flow_control
-            && sent - self.notifications(Notification::Cleared) * (window / 2) >= window
-        {
-            return Ok(PostStatus::Busy);
-        }
-        let (local, iov) = (request.operation.local as *const c_void, &request.iov);
-        let completion = request.operation.new_completion();
-        // SAFETY: as in `get`. The layout was chosen so that the message is as long as its header.
-        let status = unsafe {
-            match self.layout {
-                DataLayout::Short => {
-                    let (header, len) =
-                        (local.cast::<u64>().read_unaligned(), self.size - SHORT_HEADER);
-                    op!(self, ep_am_short(MESSAGE_ID, header, local.add(SHORT_HEADER), len as u32))
-                }
-                DataLayout::ShortIov => {
-                    op!(self, ep_am_short_iov(MESSAGE_ID, iov.as_ptr(), iov.len()))
-                }
-                DataLayout::Bcopy => {
-                    op!(self, ep_am_bcopy(MESSAGE_ID, Some(callbacks::pack), completion.cast(), 0))
-                }
-                _ => op!(
-                    self,
-                    ep_am_zcopy(
-                        MESSAGE_ID,
-                        local,
-                        self.header as u32,
-                        iov.as_ptr(),
-                        iov.len(),
-                        0,
-                        completion
-                    )
-                ),
-            }
-        };
-        let status = self.posted(status, self.layout == DataLayout::Zcopy)?;
-        if let Some(flow_control) = &mut self.flow_control {
-            flow_control.sent += u64::from(status != PostStatus::Busy);
-        }
-        Ok(status)
-    }
-
-    #[inline(always)]
-    fn atomic(&self, request: &mut PreparedRequest) -> Result<PostStatus> {
-        let (remote, key) = (self.remote + request.at as u64, self.key.bundle.rkey);
-        let PreparedRequest { operand, compare, .. } = *request;
-        let (result, done) =
-            (request.operation.local as *mut c_void, request.operation.new_completion());
-        let opcode = if self.op == Op::Swap { UCT_ATOMIC_OP_SWAP } else { UCT_ATOMIC_OP_ADD };
-        // SAFETY: as in `get`. Both words are aligned, and the result's is in host memory.
-        let status = unsafe {
-            match (self.op, self.size) {
-                (Op::Add, 4) => op!(self, ep_atomic32_post(opcode, operand as u32, remote, key)),
-                (Op::Add, _) => op!(self, ep_atomic64_post(opcode, operand, remote, key)),
-                (Op::CompareSwap, 4) => {
-                    op!(
-                        self,
-                        ep_atomic_cswap32(
-                            compare as u32,
-                            operand as u32,
-                            remote,
-                            key,
-                            result.cast(),
-                            done
-                        )
-                    )
-                }
-                (Op::CompareSwap, _) => {
-                    op!(self, ep_atomic_cswap64(compare, operand, remote, key, result.cast(), done))
-                }
-                (_, 4) => op!(
-                    self,
-                    ep_atomic32_fetch(opcode, operand as u32, result.cast(), remote, key, done)
-                ),
-                _ => {
-                    op!(self, ep_atomic64_fetch(opcode, operand, result.cast(), remote, key, done))
-                }
-            }
-        };
-        self.posted(status, self.op != Op::Add)
-    }
-
-    #[inline(always)]
-    fn arrival(&mut self, request: &PreparedRequest) -> PostStatus {
-        let address = request.operation.local;
-        let has_arrived = if self.op == Op::Add {
-            // SAFETY: a ping-pong of adds uses host memory. Its operand is odd, so each add changes
-            // the word's lowest byte.
-            let now = unsafe { AtomicU8::from_ptr(address as *mut u8) }.load(Acquire);
-            now != std::mem::replace(&mut self.seen[request.row], now)
-        } else if self.announcement == Announcement::NotificationAfterFlush {
-            return self.taken.next(self.notifications(Notification::Arrived));
-        } else {
-            // SAFETY: as in `put_and_announce`.
-            unsafe { self.arrived.take(request.row, address + self.size) }
-        };
-        if has_arrived { PostStatus::Done } else { PostStatus::Busy }
-    }
-
     /// Builds the iov of the row at `local`.
     fn iov(&self, local: usize, memh: uct_mem_h, ends_with_flag: bool) -> Vec<uct_iov_t> {
         let mut end = local;
@@ -460,7 +233,10 @@ impl Link for UctLink {
             iov: self.iov(base + at, memh, ends_with_flag),
             operation: Box::new(Operation {
                 completion: uct_completion_t {
-                    func: Some(callbacks::on_completion),
+                    func: Some(match call {
+                        Call::AnnouncedPut => callbacks::record_status,
+                        _ => callbacks::on_completion,
+                    }),
                     ..Default::default()
                 },
                 request_id,

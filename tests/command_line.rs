@@ -63,7 +63,7 @@ fn a_bare_run_measures_what_there_is() {
     let mut bare = putget("");
     bare.command.args(["run", "--iterations", "20", "--repeats", "1"]);
     let output = bare.exits(0);
-    assert_contains(&output.stdout, "\nFastest for host:host: ");
+    assert_contains(&output.stdout, "\nHighest bandwidth for host:host: ");
     assert_contains(output.stdout.lines().last().unwrap(), "quick: ");
     assert!(!output.stdout.contains("warning") && !output.stderr.contains('\u{1b}'));
 

@@ -17,7 +17,7 @@ const FORMAT_1: &str = "tests/data/format-1";
 fn runs() -> Vec<(String, usize)> {
     let frozen = [("run", 10), ("pattern", 2), ("imported", 4), ("history/nights/000001", 2)];
     let frozen = frozen.map(|(name, rows)| (format!("{FORMAT_1}/{name}"), rows));
-    frozen.into_iter().chain([("docs/example".into(), 110)]).collect()
+    frozen.into_iter().chain([("docs/example".into(), 116)]).collect()
 }
 
 fn stored_runs_give_their_stored_rows() {

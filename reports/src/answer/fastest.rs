@@ -36,21 +36,19 @@ pub fn of(report: &Report) -> Vec<Answer> {
         let bandwidth = widest.map(|row| {
             let share =
                 row.1.ceiling_share.map(|share| format!(", {:.0}% of the limit,", 100.0 * share));
-            format!(
-                "{}{} by {}",
-                format_bandwidth(speed(&row)),
-                share.unwrap_or_default(),
-                path(report, &row)
+            let (speed, share) = (format_bandwidth(speed(&row)), share.unwrap_or_default());
+            let path = path(report, &row);
+            Answer::about(
+                format!("Highest bandwidth for {memory}: {speed}{share} by {path}."),
+                [&row],
             )
         });
-        let latency =
-            quickest.map(|row| format!("{} by {}", format_time(row.1.mean_ns), path(report, &row)));
-        let parts: Vec<String> = bandwidth.into_iter().chain(latency).collect();
-        Answer::about(
-            format!("Fastest for {memory}: {}.", parts.join("; ")),
-            widest.iter().chain(&quickest),
-        )
+        let latency = quickest.map(|row| {
+            let (time, path) = (format_time(row.1.mean_ns), path(report, &row));
+            Answer::about(format!("Lowest latency for {memory}: {time} by {path}."), [&row])
+        });
+        bandwidth.into_iter().chain(latency)
     };
     let rows = report.measured().into_iter().filter(is_plain);
-    group(rows, |row| row.0.row.case.memory).into_iter().map(answer).collect()
+    group(rows, |row| row.0.row.case.memory).into_iter().flat_map(answer).collect()
 }

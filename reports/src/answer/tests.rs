@@ -34,7 +34,8 @@ fn the_fastest_path_comes_with_its_share_of_the_limit() {
     assert_eq!(
         answers(&[(stream("tcp"), 4000), (stream("shm"), 815), (case(8), 50), (case(64), 60)]),
         [
-            "Fastest for host:host: 5.00 GB/s, 50% of the limit, by shm put 4KiB; 50.0 ns by shm get 8B."
+            "Highest bandwidth for host:host: 5.00 GB/s, 50% of the limit, by shm put 4KiB.",
+            "Lowest latency for host:host: 50.0 ns by shm get 8B."
         ]
     );
 }

@@ -16,7 +16,7 @@ use crate::text::numbers;
 
 const HEIGHT: f64 = 270.0;
 /// The edges of the plotted area.
-const LEFT: f64 = 68.0;
+const LEFT: f64 = 76.0;
 const RIGHT: f64 = WIDTH - 18.0;
 const TOP: f64 = 8.0;
 const BOTTOM: f64 = HEIGHT - 24.0;

@@ -66,7 +66,9 @@ fn the_example_page_has_the_finding_with_its_fix() {
 fn the_automatic_working_set_keeps_no_memory_pairs_from_matching() {
     let compared = with_example("compare example --by memory").output().stdout;
     assert_contains(&compared, "memory=cuda:cuda against memory=host:cuda");
-    assert!(!compared.contains("working-set=auto"), "{compared}");
+    // Only the two atomics and the six cases with engine=auto have no counterpart.
+    assert_contains(&compared, "Only in memory=cuda:cuda: 8 cases,");
+    assert!(!compared.contains("Only in memory=host:cuda"), "{compared}");
 }
 
 fn the_page_filters_and_hovers_in_a_browser() {
@@ -99,7 +101,7 @@ fn the_page_filters_and_hovers_in_a_browser() {
         " MB/s; ✓ 6 measured up to ",
         " MB/s\nanswers: Held back: ",
         "&lt;code&gt;export UCX_CUDA_IPC_ENABLE_GET_ZCOPY=on&lt;/code&gt;",
-        " cases, 4 rows\naddress: #op=get&amp;search=CUDA%3ACUDA+2mib\n",
+        " cases, 5 rows\naddress: #op=get&amp;search=CUDA%3ACUDA+2mib\n",
         "by path: 18 of ",
         "by a part of a word: 0 of ",
         "key: 2MiB\nTIME  ucx, latency\nTIME  cuda, latency\npointer: 40B\n",

@@ -90,7 +90,8 @@ fn a_full_disk_keeps_what_it_took_and_the_table() {
         let run = putget(&format!("run {flags} --out disk"));
         let output = with_small("disk", size, "cp -r disk out", run).exits(1);
         assert_contains(&output.stderr, &format!("writing disk/{file}: No space left on device"));
-        assert_contains(&output.stdout, "shm        put  latency");
+        assert_contains(&output.stdout, "shm put latency host:host\n");
+        assert_contains(&output.stdout, "\npath: shm, one copy\n");
         assert!(output.measurements().len() > 1);
         assert!(!output.path("out/report.html").exists(), "half a page was left");
     }

@@ -3,7 +3,7 @@
 use bench_core::model::case::Mode;
 use bench_core::model::units::{format_bandwidth, format_time};
 
-use super::Answer;
+use super::{Answer, quickest};
 use crate::axes::{self, group};
 use crate::report::{Measured, Report};
 
@@ -19,7 +19,7 @@ fn path(report: &Report, (item, _): &Measured) -> String {
     item.named(&[&words[..], &details].concat().join(" "))
 }
 
-pub fn of(report: &Report) -> Vec<Answer> {
+pub fn of(report: &Report, measured: &[Measured]) -> Vec<Answer> {
     // Requests of many blocks that run one at a time, and rates, have answers of their own.
     let is_plain = |(item, _): &Measured| {
         let case = item.row.case;
@@ -32,7 +32,6 @@ pub fn of(report: &Report) -> Vec<Answer> {
             rows.into_iter().partition(|row| row.0.row.case.mode == Mode::Bandwidth);
         let speed = |row: &Measured| row.1.bytes_per_s.unwrap_or_default();
         let widest = streams.into_iter().max_by(|a, b| speed(a).total_cmp(&speed(b)));
-        let quickest = singles.into_iter().min_by(|a, b| a.1.mean_ns.total_cmp(&b.1.mean_ns));
         let bandwidth = widest.map(|row| {
             let share =
                 row.1.ceiling_share.map(|share| format!(", {:.0}% of the limit,", 100.0 * share));
@@ -43,12 +42,12 @@ pub fn of(report: &Report) -> Vec<Answer> {
                 [&row],
             )
         });
-        let latency = quickest.map(|row| {
+        let latency = quickest(singles).map(|row| {
             let (time, path) = (format_time(row.1.mean_ns), path(report, &row));
             Answer::about(format!("Lowest latency for {memory}: {time} by {path}."), [&row])
         });
         bandwidth.into_iter().chain(latency)
     };
-    let rows = report.measured().into_iter().filter(is_plain);
+    let rows = measured.iter().copied().filter(is_plain);
     group(rows, |row| row.0.row.case.memory).into_iter().flat_map(answer).collect()
 }

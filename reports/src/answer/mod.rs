@@ -32,7 +32,7 @@ pub fn of(report: &Report) -> Vec<Answer> {
         Some(Answer::about(format!("{}: {}.", sweep.name, sweep.knee()?.1), &sweep.points))
     });
     let kinds = [
-        fastest::of(report),
+        fastest::of(report, &measured),
         requests::of(&measured),
         crossings.collect(),
         settings::of(&measured),
@@ -40,6 +40,11 @@ pub fn of(report: &Report) -> Vec<Answer> {
         slow::of(report),
     ];
     kinds.into_iter().flat_map(shortened).collect()
+}
+
+/// The row with the lowest mean time.
+fn quickest(rows: Vec<Measured<'_>>) -> Option<Measured<'_>> {
+    rows.into_iter().min_by(|a, b| a.1.mean_ns.total_cmp(&b.1.mean_ns))
 }
 
 fn shortened(mut answers: Vec<Answer>) -> Vec<Answer> {

@@ -3,17 +3,13 @@
 use bench_core::model::case::{BlockLayout, Case, Mode, Op};
 use bench_core::model::units::{format_bytes, format_size, format_time};
 
-use super::Answer;
+use super::{Answer, quickest};
 use crate::axes;
 use crate::report::Measured;
 use crate::text;
 
 fn is_contiguous_copy(case: &Case) -> bool {
     case.transport == "cuda" && case.block_layout == BlockLayout::Contiguous
-}
-
-fn fastest<'s>(rows: impl Iterator<Item = Measured<'s>>) -> Option<Measured<'s>> {
-    rows.min_by(|a, b| a.1.mean_ns.total_cmp(&b.1.mean_ns))
 }
 
 fn library(transport: &str) -> String {
@@ -28,8 +24,7 @@ fn library(transport: &str) -> String {
 /// Describes a library's rows by the fastest, and adds the fastest of each other operation.
 fn through(transport: &str, rows: &[Measured]) -> String {
     let by_op = axes::group(rows.iter().copied(), |(item, _)| item.row.case.op.to_string());
-    let mut best: Vec<_> =
-        by_op.into_iter().filter_map(|(_, rows)| fastest(rows.into_iter())).collect();
+    let mut best: Vec<_> = by_op.into_iter().filter_map(|(_, rows)| quickest(rows)).collect();
     best.sort_by(|a, b| a.1.mean_ns.total_cmp(&b.1.mean_ns));
     let as_op = |(item, stats): &Measured| {
         format!("{} as a {}", format_time(stats.mean_ns), item.row.case.op)
@@ -55,7 +50,7 @@ fn line(rows: &[Measured]) -> String {
     let mut times: Vec<String> =
         by_library.iter().map(|(name, rows)| through(name, rows)).collect();
     let ceiling = rows.iter().filter_map(|(_, stats)| stats.trials[0].ceiling).reduce(f64::max);
-    let limit = (fastest(copies.into_iter()).map(|(_, stats)| stats.mean_ns))
+    let limit = (quickest(copies).map(|(_, stats)| stats.mean_ns))
         .or(ceiling.map(|ceiling| case.bytes() as f64 * 1e9 / ceiling));
     times.extend(limit.map(|ns| format!("{} at the hardware's limit", format_time(ns))));
     let (size, bytes) = (format_size(case.size), format_bytes(case.bytes() as f64));

@@ -9,6 +9,7 @@ tests![
     a_libfabric_without_cuda_gives_its_own_reason[Mercury, FabricNew, Compiler],
     a_protocol_that_does_not_exist_is_skipped[Mercury],
     ucx_gets_the_users_devices[Mercury],
+    a_bulk_handle_may_be_sent_once[Mercury],
     the_default_within_a_host_refuses_device_memory[Mercury, Compiler],
     two_hosts_take_a_protocol_that_crosses_hosts[Mercury, Namespaces],
 ];
@@ -64,5 +65,16 @@ fn two_hosts_take_a_protocol_that_crosses_hosts() {
             putget(&format!("run --peer {} --token-file token {case} {library} {flags}", v4(1)));
         let row = network.hosts[0].runs(run).with_file("token", "sesame").exits(0).only_row();
         assert_contains(&row["path"], "over ofi+tcp");
+    }
+}
+
+fn a_bulk_handle_may_be_sent_once() {
+    let cases = "--op rendezvous --mode latency,completion,bandwidth --size 4099 --working-set 3x \
+                 --option bulk-handle=once --option rendezvous=pull --option rendezvous=push \
+                 --iterations 100 --repeats 1";
+    let run = format!("run --transport mercury {cases} {}", Need::Mercury.option());
+    for row in putget(&run).exits(0).rows() {
+        row.assert("measured", "");
+        assert_contains(&row["path"], "RPC with an offset");
     }
 }

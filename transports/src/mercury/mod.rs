@@ -26,7 +26,7 @@ use crate::memory::{self, Sharing};
 use crate::placement::{self, Affinity};
 use crate::ucx::NetDevices;
 use class::Library;
-use options::LIBRARY;
+use options::{BULK_HANDLE, LIBRARY};
 use protocol::Protocol;
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -57,6 +57,9 @@ fn worker_env(_: Option<&Case>) -> WorkerEnv {
 fn without_effect(case: &Case) -> Vec<WithoutEffect> {
     let mut settings = rendezvous::without_effect(case.op == Op::Rendezvous);
     settings.extend(blocks::without_effect(case, case.op == Op::Rendezvous));
+    if case.op != Op::Rendezvous || case.has_blocks() {
+        settings.push((BULK_HANDLE.spec.name, "it applies only to op rendezvous without `blocks`"));
+    }
     settings
 }
 

@@ -1,6 +1,6 @@
 //! What an RPC carries, and how Mercury's callbacks reach the link.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 
 use super::class::Library;
@@ -14,6 +14,8 @@ pub const NOTIFICATION: u64 = 1;
 pub const PAYLOAD: u64 = 2;
 /// This RPC also carries a bulk handle, through which the server transfers the row.
 pub const BULK: u64 = 3;
+/// The server transfers the row through the bulk handle that it already has.
+pub const KNOWN_BULK: u64 = 4;
 
 /// Mercury calls one proc function to encode, decode and free arguments. The function that tells which
 /// of these is wanted is inline in Mercury's header, so the link passes the direction itself.
@@ -86,6 +88,7 @@ pub enum Event {
     Request(Handle),
     /// The operation that was started with this callback argument has completed with this status.
     Ended(usize, Status),
+    ResponseFailed(Status),
 }
 
 /// The most callbacks that one poll may run.
@@ -114,4 +117,12 @@ pub unsafe extern "C" fn requested(handle: Handle) -> Status {
 pub unsafe extern "C" fn ended(info: *const hg_cb_info) -> Status {
     // SAFETY: Mercury keeps `info` valid for the duration of the callback.
     record(unsafe { Event::Ended((*info).arg as usize, (*info).ret) })
+}
+
+/// The callback's argument is the count of the responses in flight.
+pub unsafe extern "C" fn responded(info: *const hg_cb_info) -> Status {
+    // SAFETY: as in `ended`. The count belongs to the link that is polling on this thread.
+    let (responses, status) = unsafe { (&*(*info).arg.cast::<Cell<usize>>(), (*info).ret) };
+    responses.set(responses.get() - 1);
+    if status == HG_SUCCESS { status } else { record(Event::ResponseFailed(status)) }
 }

@@ -6,6 +6,7 @@
 mod blocks;
 mod server;
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -15,16 +16,17 @@ use bench_core::measure::layout::RowOrder;
 use bench_core::measure::link::{Link, Notification, PostStatus, RequestId, WorkRequest};
 use bench_core::measure::link_config::LinkConfig;
 use bench_core::measure::oob::OobChannel;
-use bench_core::model::case::Op;
+use bench_core::model::case::{Mode, Op};
 use bench_core::model::memory::{Memory, MemoryKind, SrcDst};
 use bench_core::model::path::{DataPath, Lane};
 use bench_core::model::record::Completion;
-use bench_core::{Error, Result};
+use bench_core::{Error, Result, Side};
 
 use super::class::{Class, Library, call};
+use super::options::{BULK_HANDLE, BulkHandle};
 use super::protocol::Protocol;
 use super::request::{
-    self, Arguments, BULK, Direction, EVENTS, Event, MAX_EVENTS, NOTIFICATION, PAYLOAD,
+    self, Arguments, BULK, Direction, EVENTS, Event, KNOWN_BULK, MAX_EVENTS, NOTIFICATION, PAYLOAD,
 };
 use super::sys::*;
 use crate::common::arrivals::ArrivalCounter;
@@ -36,7 +38,7 @@ const NOTIFICATION_DEPTH: usize = 32;
 /// `HG_OP_ID_IGNORE`
 const NO_OPERATION_ID: *mut Handle = std::ptr::without_provenance_mut(1);
 
-/// What to do when a bulk transfer, an RPC or a response completes. Its index in the link's
+/// What to do when a bulk transfer or an RPC completes. Its index in the link's
 /// `on_completions` table is the callback's argument.
 #[derive(Clone, Copy)]
 enum OnCompletion {
@@ -51,7 +53,6 @@ enum OnCompletion {
     Pushed(Handle, Arguments, RequestId),
     /// The server has moved a request's data.
     Served(Handle, Arguments, RequestId),
-    Responded(Handle),
 }
 
 #[derive(Clone, Copy)]
@@ -91,6 +92,14 @@ pub struct MercuryLink {
     scheme: Scheme,
     memory: SrcDst<Memory>,
     has_blocks: bool,
+    /// The RPC of a rendezvous.
+    bulk_rpc: u64,
+    /// Whether completions are reported only once half of the operations in flight have finished.
+    moderates: bool,
+    /// The operations that were posted and have not been reported yet.
+    unreported: usize,
+    /// The responses that have not completed. Their callback has a pointer to it.
+    responses: Box<Cell<usize>>,
     /// How many lists of blocks have been made for receives and for sends.
     lists: [u64; 2],
     /// The NIC or interface that the class was opened on. It is empty if that is not known.
@@ -100,7 +109,7 @@ pub struct MercuryLink {
     blank: Arguments,
     local: SrcDst<usize>,
     bulks: SrcDst<Option<Handle>>,
-    /// The other side's buffer, for a plain put or get.
+    /// The other side's buffer, for a plain put or get, or with `bulk-handle=once`.
     remote: Option<Handle>,
     /// Over UCX, a push completes as soon as its source can be reused. A one-byte pull into this buffer
     /// then follows it, to prove that the data has arrived.
@@ -138,7 +147,7 @@ impl MercuryLink {
         let mut class = Class::open(library, address, config)?;
         // SAFETY: the class is live.
         unsafe {
-            for rpc in [NOTIFICATION, PAYLOAD, BULK] {
+            for rpc in [NOTIFICATION, PAYLOAD, BULK, KNOWN_BULK] {
                 call!(
                     library,
                     HG_Register(class.class, rpc, Some(request::code), None, request::requested)
@@ -159,14 +168,26 @@ impl MercuryLink {
         } else {
             config.buffers.try_map(expose)?
         };
+        let is_known = BULK_HANDLE.get(case) == BulkHandle::Once && !case.has_blocks();
         let remote = match case.op {
             Op::Put => class.exchange(bulks.destination, peer)?,
             Op::Get => class.exchange(bulks.source, peer)?,
+            Op::Rendezvous if is_known => {
+                class.exchange(if pushes { bulks.destination } else { bulks.source }, peer)?
+            }
             _ => None,
         };
-        // The table needs entries for this side's operations, for the responses to the peer's
-        // operations, which may lag by a window, and for notifications.
-        let entries = 4 * depth + 1 + NOTIFICATION_DEPTH + MAX_EVENTS;
+        let is_own = Protocol(class.protocol.clone()).is_own();
+        let is_stream = case.mode == Mode::Bandwidth
+            && case.rate.is_none()
+            && !case.bidirectional
+            && !case.has_blocks();
+        let is_client = match case.op {
+            Op::Rendezvous => (config.side == Side::Initiator) == (scheme == Scheme::Pull),
+            op => op == Op::Rpc,
+        };
+        // The table needs entries for this side's sends and receives, a flush, and notifications.
+        let entries = 2 * depth + 1 + NOTIFICATION_DEPTH;
         let link = Self {
             idle_notifications: (0..NOTIFICATION_DEPTH)
                 .map(|_| class.handle(NOTIFICATION))
@@ -176,6 +197,10 @@ impl MercuryLink {
             scheme,
             memory: case.memory,
             has_blocks: case.has_blocks(),
+            bulk_rpc: if is_known { KNOWN_BULK } else { BULK },
+            moderates: is_stream && is_client && is_own,
+            unreported: 0,
+            responses: Box::default(),
             lists: [0; 2],
             polls_in_a_row: case.window,
             device,
@@ -302,8 +327,6 @@ impl MercuryLink {
                 self.conclude(handle, arguments)?;
                 self.finished.push_back(request_id);
             }
-            // SAFETY: the request has been answered, and its handle is destroyed once.
-            OnCompletion::Responded(handle) => unsafe { call!(library, HG_Destroy(handle)) }?,
         }
         Ok(())
     }
@@ -337,8 +360,10 @@ impl Link for MercuryLink {
                 transfer(HG_BULK_PULL, at, OnCompletion::Completes(request_id))
             }
             (WorkRequest::Send { at }, _) if self.op == Op::Rpc => call(PAYLOAD, at, None)?,
-            (WorkRequest::Send { at }, Scheme::Pull) => call(BULK, at, self.bulks.source)?,
-            (WorkRequest::Receive { at }, Scheme::Push) => call(BULK, at, self.bulks.destination)?,
+            (WorkRequest::Send { at }, Scheme::Pull) => call(self.bulk_rpc, at, self.bulks.source)?,
+            (WorkRequest::Receive { at }, Scheme::Push) => {
+                call(self.bulk_rpc, at, self.bulks.destination)?
+            }
             (WorkRequest::Send { at } | WorkRequest::Receive { at }, _) => {
                 let pulls = self.scheme == Scheme::Pull;
                 let bulk = if pulls { self.bulks.destination } else { self.bulks.source };
@@ -392,6 +417,7 @@ impl Link for MercuryLink {
                     .map(|()| PostStatus::Done);
             }
         }
+        self.unreported += 1;
         Ok(PostStatus::Pending)
     }
 
@@ -406,6 +432,9 @@ impl Link for MercuryLink {
                 match EVENTS.with_borrow(|(_, events)| events[index]) {
                     Event::Request(handle) => self.take_request(handle)?,
                     Event::Ended(place, status) => self.take_end(place, status)?,
+                    Event::ResponseFailed(status) => {
+                        self.class.library.check(status, "a response completed with an error")?
+                    }
                 }
             }
             self.serve()?;
@@ -416,7 +445,12 @@ impl Link for MercuryLink {
         while self.announcements_owed > 0 && self.notify(Notification::Arrived)? {
             self.announcements_owed -= 1;
         }
-        self.finished.drain(..).for_each(completed);
+        // na+sm's queues are lines of shared memory. A client that posts after every response takes
+        // them from the server's cache each time, and one that posts in bursts does not.
+        if !self.moderates || 2 * self.finished.len() >= self.unreported {
+            self.unreported -= self.finished.len();
+            self.finished.drain(..).for_each(completed);
+        }
         Ok(())
     }
 
@@ -436,11 +470,14 @@ impl Link for MercuryLink {
     }
 
     fn path(&mut self, peer: &mut OobChannel) -> Result<DataPath> {
+        let is_known = self.bulk_rpc == KNOWN_BULK;
         let operation = match (self.op, self.scheme) {
             (Op::Put, _) => "bulk push",
             (Op::Get, _) => "bulk pull",
             (Op::Rpc, _) => "RPC",
             (Op::Register, _) => "HG_Bulk_create and HG_Bulk_free",
+            (_, Scheme::Pull) if is_known => "RPC with an offset, which the server pulls from,",
+            (_, Scheme::Push) if is_known => "RPC with an offset, which the server pushes to,",
             (_, Scheme::Pull) => "RPC with a bulk handle, which the server pulls,",
             (_, Scheme::Push) => "RPC with a bulk handle, which the server pushes to,",
         };
@@ -462,7 +499,7 @@ impl Link for MercuryLink {
     /// Waits for everything in flight, because Mercury cannot free a handle whose RPC or response has
     /// not completed.
     fn close(&mut self, peer: &mut OobChannel) -> Result<()> {
-        while self.free_indices.len() < self.on_completions.len() {
+        while self.free_indices.len() < self.on_completions.len() || self.responses.get() > 0 {
             self.poll(|_| ())?;
         }
         peer.exchange_polling(&(), || self.poll(|_| ()))?;

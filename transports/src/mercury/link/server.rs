@@ -7,23 +7,25 @@ use bench_core::{Error, Result};
 use super::{MercuryLink, Offer, OnCompletion};
 use crate::common::rendezvous::Scheme;
 use crate::mercury::class::call;
-use crate::mercury::request::{self, Arguments, BULK, Direction, NOTIFICATION};
+use crate::mercury::request::{self, Arguments, BULK, Direction, KNOWN_BULK, NOTIFICATION};
 use crate::mercury::sys::*;
 
 impl MercuryLink {
-    /// Responds to a request, unless it is a notification, and frees its arguments.
+    /// Responds to a request, unless it is a notification, and frees it. Mercury keeps the handle
+    /// until the response has completed.
     pub(super) fn conclude(&mut self, handle: Handle, mut arguments: Arguments) -> Result<()> {
         let library = self.class.library;
         arguments.direction = Direction::Free;
-        // SAFETY: the handle belongs to a request whose input was decoded into these arguments.
+        // SAFETY: the handle belongs to a request whose input was decoded into these arguments. The
+        // count of responses outlives the class.
         unsafe {
             if arguments.rpc != NOTIFICATION {
-                self.begin(OnCompletion::Responded(handle), "HG_Respond", |_, place| {
-                    (library.api.HG_Respond)(handle, request::ended, place, null_mut())
-                })?;
+                let responses = (&raw const *self.responses).cast_mut().cast();
+                call!(library, HG_Respond(handle, request::responded, responses, null_mut()))?;
+                self.responses.set(self.responses.get() + 1);
             }
             call!(library, HG_Free_input(handle, (&raw mut arguments).cast()))?;
-            if arguments.rpc == NOTIFICATION { call!(library, HG_Destroy(handle)) } else { Ok(()) }
+            call!(library, HG_Destroy(handle))
         }
     }
 
@@ -37,6 +39,10 @@ impl MercuryLink {
         unsafe { call!(self.class.library, HG_Get_input(handle, (&raw mut arguments).cast())) }?;
         match (rpc, self.notifications.get_mut(arguments.number as usize)) {
             (BULK, _) => self.requests.push_back((handle, arguments)),
+            (KNOWN_BULK, _) => {
+                let bulk = self.remote.unwrap_or(null_mut());
+                self.requests.push_back((handle, Arguments { bulk, ..arguments }));
+            }
             (NOTIFICATION, None) => {
                 return Err(Error::failed(format!(
                     "the other side sent the unknown notification {}",

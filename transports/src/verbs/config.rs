@@ -1,8 +1,12 @@
 //! The configuration that the options give one side of a case.
 
+use std::net::IpAddr;
+
+use bench_core::Side;
 use bench_core::measure::link_config::LinkConfig;
 use bench_core::model::case::{Mode, Op};
 
+use super::multicast::Group;
 use super::options::*;
 use crate::common::blocks::BLOCKS_PER_ROUND;
 
@@ -24,6 +28,8 @@ pub struct VerbsConfig {
     pub pkey_index: Option<u16>,
     pub mtu: Option<u32>,
     pub qp_type: QpType,
+    /// The multicast group through which this side receives, and whether it gets the replies there.
+    pub group: Option<(Group, bool)>,
     /// Whether the sender must wait for the receiver's credits.
     pub uses_credits: bool,
     /// Whether a flush is a marker that follows the puts and that the other side answers, as on UC.
@@ -74,9 +80,16 @@ impl VerbsConfig {
             if case.has_blocks() { usize::MAX } else { slots[0].max(slots[1]).div_ceil(qps) };
         let receives = RECEIVES.get(config).unwrap_or(usual_receives);
         let receives = receives.next_multiple_of(CREDIT_PARTS as usize);
+        let (group, takes_receives) =
+            (multicast(config).unwrap_or_default(), consuming && case.posts(config.side.other()));
         Self {
             gid_index: GID_INDEX.get(config),
-            gid_family: GID_FAMILY.get(config),
+            gid_family: match group {
+                Some(Group::Named(IpAddr::V4(_))) => GidFamily::Ipv4,
+                Some(Group::Named(IpAddr::V6(_))) => GidFamily::Ipv6,
+                _ => GID_FAMILY.get(config),
+            },
+            group: group.filter(|_| takes_receives).zip(Some(config.side == Side::Initiator)),
             pkey_index: PKEY_INDEX.get(config).filter(|_| !uses_cm),
             mtu: MTU.get(config),
             qp_type,
@@ -103,7 +116,7 @@ impl VerbsConfig {
             dlid: DLID.get(config),
             completion_vector: COMPLETION_VECTOR.get(config),
             sleeps: WAIT.get(config) == Wait::Event,
-            takes_receives: consuming && case.posts(config.side.other()),
+            takes_receives,
         }
     }
 

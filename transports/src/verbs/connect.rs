@@ -1,16 +1,19 @@
 //! Creates queue pairs, exchanges their attributes with the peer, and moves them from RESET to RTS.
 
+use std::net::Ipv6Addr;
 use std::sync::Arc;
 
 use bench_core::measure::link_config::LinkConfig;
 use bench_core::measure::oob::OobChannel;
 use bench_core::model::case::Op;
+use bench_core::os::random::random;
 use bench_core::{Cause, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::config::VerbsConfig;
 use super::device::Port;
 use super::gids::{self, Gid};
+use super::multicast;
 use super::options::QpType;
 use super::pkey::Pkey;
 use super::queues::Queues;
@@ -30,6 +33,8 @@ const GRH_REQUIRED: u8 = 1;
 pub struct QpInfo {
     pub lid: u16,
     pub gid: Gid,
+    /// The multicast group that the data must be sent to.
+    pub group: Option<Ipv6Addr>,
     pub pkey: Pkey,
     /// Whether this port needs packets to be addressed by GID.
     needs_gids: bool,
@@ -73,15 +78,29 @@ impl PathAttrs {
             )));
         }
         let is_roce = u32::from(attributes.link_layer) == IBV_LINK_LAYER_ETHERNET;
+        if verbs_config.group.is_some() && !is_roce {
+            return Err(Error::unsupported(
+                "on InfiniBand, the subnet manager must create a multicast group, and putget does not \
+                 ask it to; multicast runs only on RoCE",
+            ));
+        }
+        let gid = gids::choose(port, verbs_config.gid_index, verbs_config.gid_family, peer)?;
+        let random = random()?;
+        let group = verbs_config
+            .group
+            .map(|(group, is_for_replies)| group.gid(gid, is_for_replies, random));
+        let number =
+            |qp| if group.is_some() && qp == 0 { multicast::QP_NUMBER } else { queues.number(qp) };
         let mine = QpInfo {
             needs_gids: is_roce
                 || attributes.flags & GRH_REQUIRED != 0
                 || verbs_config.gid_index.is_some(),
             lid: attributes.lid,
-            gid: gids::choose(port, verbs_config.gid_index, verbs_config.gid_family, peer)?,
+            gid,
+            group,
             pkey,
             mtu,
-            numbers: (0..queues.qps.len()).map(|qp| queues.number(qp)).collect(),
+            numbers: (0..queues.qps.len()).map(number).collect(),
             responder_resources: port.limits.max_qp_rd_atom.min(128) as u8,
         };
         let theirs = peer.exchange(&mine)?;
@@ -104,8 +123,9 @@ impl PathAttrs {
     }
 
     fn address(&self, queues: &Queues, qp: usize, verbs_config: &VerbsConfig) -> ibv_ah_attr {
+        let group = self.theirs.group.filter(|_| qp < verbs_config.qps);
         let grh = ibv_global_route {
-            dgid: ibv_gid { raw: self.theirs.gid.value.octets() },
+            dgid: ibv_gid { raw: group.unwrap_or(self.theirs.gid.value).octets() },
             sgid_index: self.mine.gid.index,
             hop_limit: verbs_config.hop_limit,
             traffic_class: verbs_config.traffic_class,
@@ -180,6 +200,9 @@ impl PathAttrs {
         let state = |qp_state| ibv_qp_attr { qp_state, ..Default::default() };
         queues.modify(qp, state(IBV_QPS_RTR), IBV_QP_STATE)?;
         queues.modify(qp, state(IBV_QPS_RTS), IBV_QP_STATE | IBV_QP_SQ_PSN)?;
+        if let Some(group) = self.mine.group {
+            queues.attach(group, multicast::join(&queues.port, self.mine.gid, group)?)?;
+        }
         if queues.ah.is_null() {
             // SAFETY: the pointers are live.
             let ah = unsafe {

@@ -11,6 +11,7 @@ mod facts;
 mod gids;
 mod link;
 mod memory_region;
+mod multicast;
 mod options;
 mod pkey;
 mod queues;
@@ -82,6 +83,12 @@ fn check_case(case: &Case) -> Option<Refusal> {
     {
         return Some(Refusal::new("option", message));
     }
+    let is_multicast = match options::multicast(case) {
+        Ok(group) => group.is_some(),
+        Err(message) => return Some(Refusal::new("option", message)),
+    };
+    let has_one_sender =
+        QPS.get(case) == 1 && case.threads == 1 && !case.bidirectional && case.pattern.is_none();
     let pins_managed = Side::BOTH.into_iter().zip(own).any(|(side, own)| {
         let managed = match own {
             Ok(Some(memory)) => memory.kind == MemoryKind::CudaManaged,
@@ -94,6 +101,10 @@ fn check_case(case: &Case) -> Option<Refusal> {
     let may_reorder = SRQ.get(case) && QPS.get(case) > 1 && matches!(case.op, Op::Send | Op::Eager);
     let (key, message) = if case.op.is_atomic() && case.size != 8 {
         ("size", "verbs atomics work on 64 bits; use size 8")
+    } else if is_multicast && !datagrams {
+        ("option", "multicast needs datagrams; add qp-type=ud")
+    } else if is_multicast && !has_one_sender {
+        ("option", "multicast runs with one queue pair, one thread, one direction and no pattern")
     } else if datagrams && !matches!(case.op, Op::Send | Op::Eager) {
         ("op", "a UD queue pair supports only sends; use op send, or qp-type=rc")
     } else if datagrams && case.size > MAX_DATAGRAM {

@@ -9,6 +9,7 @@ use bench_core::model::options::{
 };
 use strum::{EnumString, VariantNames};
 
+use super::multicast::Group;
 use crate::common::rendezvous;
 
 #[derive(Clone, Copy, PartialEq, EnumString, VariantNames)]
@@ -102,6 +103,10 @@ pub const MTU: TypedOption<Option<u32>> = listed_number(
 pub const QP_TYPE: TypedOption<QpType> = choice(
     "qp-type",
     "the queue pair type: reliable connection (rc), unreliable connection (uc) or unreliable datagram (ud)",
+);
+pub const MULTICAST: TypedOption<Option<String>> = optional_text(
+    "multicast",
+    "send datagrams to a multicast group on RoCE: `on` for a new group, or a group's IP address",
 );
 pub const SRQ: TypedOption<bool> =
     switch("srq", false, "let a thread's queue pairs share one receive queue");
@@ -216,6 +221,7 @@ pub const OPTIONS: &[OptionSpec] = &[
     PKEY_INDEX.spec,
     MTU.spec,
     QP_TYPE.spec,
+    MULTICAST.spec,
     QPS.spec,
     SRQ.spec,
     MR_PER_QP.spec,
@@ -284,6 +290,10 @@ pub fn without_effect(case: &Case) -> Vec<WithoutEffect> {
 pub fn consumes_receives(case: &Case) -> bool {
     matches!(case.op, Op::Send | Op::Eager)
         || case.op == Op::Put && (PUT.get(case) == PutOpcode::WriteImm || case.is_ping_pong())
+}
+
+pub fn multicast(options: &impl HasOptions) -> Result<Option<Group>, String> {
+    MULTICAST.get(options).map(|text| Group::parse(&text)).transpose()
 }
 
 /// Reads the option `flow-label`. The list is empty if it is not set.

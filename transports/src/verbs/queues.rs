@@ -2,6 +2,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
+use std::net::{Ipv6Addr, UdpSocket};
 use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -28,6 +29,8 @@ pub struct Queues {
     pub qps: Vec<*mut ibv_qp>,
     /// The address handle of the peer. Only UD queue pairs use it.
     pub ah: *mut ibv_ah,
+    /// The multicast group of the first queue pair, and the socket that keeps the host a member of it.
+    group: Option<(ibv_gid, UdpSocket)>,
     armed: bool,
 }
 
@@ -71,7 +74,8 @@ impl Queues {
         }
         let (channel, cq, srq, ah, qps) =
             (null_mut(), null_mut(), null_mut(), null_mut(), Vec::new());
-        let mut queues = Self { port: port.clone(), ops, channel, cq, srq, qps, ah, armed: false };
+        let mut queues =
+            Self { port: port.clone(), ops, channel, cq, srq, qps, ah, group: None, armed: false };
         // SAFETY: the device context is never closed, and `drop` frees whatever was created.
         unsafe {
             if verbs_config.sleeps {
@@ -140,6 +144,16 @@ impl Queues {
              the option `inline`, or raise the option `qps`",
             self.port.name, cap.max_send_wr, cap.max_inline_data
         ))
+    }
+
+    /// Lets the first queue pair receive a group's datagrams.
+    pub fn attach(&mut self, group: Ipv6Addr, membership: UdpSocket) -> Result<()> {
+        let gid = ibv_gid { raw: group.octets() };
+        // SAFETY: the pointers are live. RoCE has no LIDs.
+        let status = unsafe { self.port.api.ibv_attach_mcast(self.qps[0], &gid, 0) };
+        checked(status, "ibv_attach_mcast")?;
+        self.group = Some((gid, membership));
+        Ok(())
     }
 
     pub fn number(&self, qp: usize) -> u32 {
@@ -239,6 +253,7 @@ impl Drop for Queues {
         // SAFETY: each object is live unless it is null, and is destroyed before the objects that it
         // refers to.
         unsafe {
+            self.group.iter().for_each(|(gid, _)| _ = api.ibv_detach_mcast(self.qps[0], gid, 0));
             self.qps.iter().for_each(|&qp| _ = api.ibv_destroy_qp(qp));
             (!self.srq.is_null()).then(|| api.ibv_destroy_srq(self.srq));
             (!self.ah.is_null()).then(|| api.ibv_destroy_ah(self.ah));

@@ -119,11 +119,15 @@ impl SendQueue {
     /// Calls `completed` with the id of each request that a work completion covers. `covered` is the
     /// number from its `wr_id`.
     #[inline(always)]
-    pub fn completed(&mut self, covered: u64, completed: impl FnMut(RequestId)) {
+    pub fn completed(&mut self, covered: u64, mut completed: impl FnMut(RequestId)) {
         let count = (self.pushed - self.ended).min(covered as usize);
         let (wrapped, next) = self.request_ids.split_at(self.ended & (self.request_ids.len() - 1));
         self.ended += count;
         let next = &next[..count.min(next.len())];
-        next.iter().chain(&wrapped[..count - next.len()]).copied().for_each(completed);
+        for part in [next, &wrapped[..count - next.len()]] {
+            for &request_id in part {
+                completed(request_id);
+            }
+        }
     }
 }

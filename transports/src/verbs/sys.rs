@@ -1671,6 +1671,16 @@ pub struct Verbs {
     pub ibv_destroy_qp: unsafe extern "C" fn(qp: *mut ibv_qp) -> ::std::os::raw::c_int,
     pub ibv_create_ah: unsafe extern "C" fn(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah,
     pub ibv_destroy_ah: unsafe extern "C" fn(ah: *mut ibv_ah) -> ::std::os::raw::c_int,
+    pub ibv_attach_mcast: unsafe extern "C" fn(
+        qp: *mut ibv_qp,
+        gid: *const ibv_gid,
+        lid: u16,
+    ) -> ::std::os::raw::c_int,
+    pub ibv_detach_mcast: unsafe extern "C" fn(
+        qp: *mut ibv_qp,
+        gid: *const ibv_gid,
+        lid: u16,
+    ) -> ::std::os::raw::c_int,
 }
 impl Verbs {
     pub unsafe fn new<P>(path: P) -> Result<Self, ::libloading::Error>
@@ -1716,6 +1726,8 @@ impl Verbs {
         let ibv_destroy_qp = unsafe { __library.get(b"ibv_destroy_qp\0") }.map(|sym| *sym)?;
         let ibv_create_ah = unsafe { __library.get(b"ibv_create_ah\0") }.map(|sym| *sym)?;
         let ibv_destroy_ah = unsafe { __library.get(b"ibv_destroy_ah\0") }.map(|sym| *sym)?;
+        let ibv_attach_mcast = unsafe { __library.get(b"ibv_attach_mcast\0") }.map(|sym| *sym)?;
+        let ibv_detach_mcast = unsafe { __library.get(b"ibv_detach_mcast\0") }.map(|sym| *sym)?;
         Ok(Verbs {
             __library,
             ibv_get_device_list,
@@ -1743,6 +1755,8 @@ impl Verbs {
             ibv_destroy_qp,
             ibv_create_ah,
             ibv_destroy_ah,
+            ibv_attach_mcast,
+            ibv_detach_mcast,
         })
     }
     pub unsafe fn ibv_get_device_list(
@@ -1878,5 +1892,21 @@ impl Verbs {
     }
     pub unsafe fn ibv_destroy_ah(&self, ah: *mut ibv_ah) -> ::std::os::raw::c_int {
         unsafe { (self.ibv_destroy_ah)(ah) }
+    }
+    pub unsafe fn ibv_attach_mcast(
+        &self,
+        qp: *mut ibv_qp,
+        gid: *const ibv_gid,
+        lid: u16,
+    ) -> ::std::os::raw::c_int {
+        unsafe { (self.ibv_attach_mcast)(qp, gid, lid) }
+    }
+    pub unsafe fn ibv_detach_mcast(
+        &self,
+        qp: *mut ibv_qp,
+        gid: *const ibv_gid,
+        lid: u16,
+    ) -> ::std::os::raw::c_int {
+        unsafe { (self.ibv_detach_mcast)(qp, gid, lid) }
     }
 }

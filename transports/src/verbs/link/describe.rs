@@ -46,7 +46,8 @@ pub fn facts(link: &VerbsLink) -> Facts {
     let Gid { index, value, .. } = path_attrs.mine.gid;
     let gid = [("gid-index", index.to_string()), ("gid", value.to_string())];
     let gid = gid.into_iter().filter(|_| path_attrs.is_global());
-    facts.into_iter().chain(gid).map(|(name, value)| (name.into(), value)).collect()
+    let group = path_attrs.mine.group.map(|group| ("mgid", group.to_string()));
+    facts.into_iter().chain(gid).chain(group).map(|(name, value)| (name.into(), value)).collect()
 }
 
 pub fn path(link: &VerbsLink, peer: &mut OobChannel) -> Result<DataPath> {
@@ -85,6 +86,7 @@ pub fn path(link: &VerbsLink, peer: &mut OobChannel) -> Result<DataPath> {
     let facts = [
         Some(format!("{operation} over {}", ports.join(" and "))),
         path_attrs.is_roce.then(|| format!("GID {}", path_attrs.mine.gid)),
+        path_attrs.theirs.group.map(|_| "multicast".into()),
         (pkey.index != 0 && !link.verbs_config.uses_cm).then(|| format!("P_Key {pkey}")),
         Some(format!("MTU {}", mtu_bytes(path_attrs.mtu))),
         (link.inline && sends && link.op != Op::Rendezvous).then(|| "inline".into()),

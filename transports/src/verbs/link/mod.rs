@@ -266,6 +266,17 @@ impl VerbsLink {
         self.send_queues.iter_mut().try_for_each(SendQueue::flush)
     }
 
+    fn post_marker(&mut self, request_id: RequestId) -> Result<PostStatus> {
+        self.flush()?;
+        let remote = (self.remote.destination, self.keys[0][1].destination);
+        let markers = self.markers.as_mut().expect("only puts on UC need a flush");
+        markers.post(&self.queues, remote, request_id)
+    }
+
+    fn register(&self, address: usize) -> Result<()> {
+        self.registrar.by(self.method, address, self.size, self.source)?.release()
+    }
+
     #[inline(always)]
     fn may_send(&self) -> bool {
         if self.is_serial {
@@ -475,17 +486,8 @@ impl Link for VerbsLink {
                 Ok(PostStatus::Pending)
             }
             Action::Take => Ok(self.taken.next(self.arrived)),
-            Action::Flush(request_id) => {
-                self.flush()?;
-                let remote = (self.remote.destination, self.keys[0][1].destination);
-                let markers = self.markers.as_mut().expect("only puts on UC need a flush");
-                markers.post(&self.queues, remote, *request_id)
-            }
-            Action::Register(address) => self
-                .registrar
-                .by(self.method, *address, self.size, self.source)?
-                .release()
-                .map(|()| PostStatus::Done),
+            Action::Flush(request_id) => self.post_marker(*request_id),
+            Action::Register(address) => self.register(*address).map(|()| PostStatus::Done),
         }
     }
 

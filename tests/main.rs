@@ -33,6 +33,7 @@ mod stored;
 mod support;
 mod torch_ranks;
 mod two_hosts;
+mod uct;
 mod ucx;
 mod verbs;
 mod verification;
@@ -71,6 +72,7 @@ fn main() {
         stored::tests,
         torch_ranks::tests,
         two_hosts::tests,
+        uct::tests,
         ucx::tests,
         verbs::tests,
         verification::tests,

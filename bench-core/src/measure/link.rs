@@ -69,6 +69,11 @@ impl WorkRequest {
             Self::Flush => 0,
         }
     }
+
+    /// Whether the request's local buffer is this side's destination, and not its source.
+    pub fn uses_destination(self) -> bool {
+        matches!(self, Self::Arrival { .. } | Self::Get { .. } | Self::Receive { .. })
+    }
 }
 
 /// Identifies a prepared request. [`Link::prepare`] receives it, and [`Link::poll`] reports it when

@@ -1,8 +1,9 @@
 //! Detects the arrival of announced puts one at a time, by counting them or by a flag byte after each
 //! row.
 
+use std::arch::asm;
 use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bench_core::measure::link::PostStatus;
 use bench_core::measure::link_config::LinkConfig;
@@ -53,5 +54,40 @@ impl ArrivalFlags {
             self.0[row] = found;
         }
         arrived
+    }
+}
+
+/// A row's flag in the other side's memory, which is mapped into this process. It may follow a put
+/// that the library has performed as this thread's own stores.
+pub struct MappedFlag(*mut u8);
+
+impl MappedFlag {
+    /// Takes the flag that follows a put of `size` bytes to `data`.
+    ///
+    /// The other side polls the flag's cache line, so a store to it must wait for a transfer between
+    /// the cores. After a put of a line or more, that wait would be putget's own addition to the
+    /// latency. The line is therefore fetched now, while the put runs.
+    #[inline(always)]
+    pub fn after(data: usize, size: usize) -> Self {
+        const CACHE_LINE: usize = 64;
+        let address = data + size;
+        if size >= CACHE_LINE {
+            // SAFETY: a prefetch changes no register and no memory, and never faults.
+            unsafe {
+                #[cfg(target_arch = "x86_64")]
+                asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags));
+                #[cfg(target_arch = "aarch64")]
+                asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, preserves_flags));
+            }
+        }
+        Self(address as *mut u8)
+    }
+
+    /// # Safety
+    /// The flag must be a byte of valid host memory.
+    #[inline(always)]
+    pub unsafe fn set(self, value: u8) {
+        // SAFETY: the caller's promise.
+        unsafe { AtomicU8::from_ptr(self.0) }.store(value, Release);
     }
 }

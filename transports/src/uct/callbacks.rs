@@ -20,6 +20,8 @@ pub const HANDLERS: [(u8, uct_am_callback_t); 2] =
 
 pub struct CallbackState {
     pub completed: RefCell<Vec<RequestId>>,
+    /// Whether a poll has more to do than to progress the worker.
+    pub needs_slow_poll: Cell<bool>,
     pub notifications: [Cell<u64>; Notification::COUNT],
     /// The active messages that have arrived since the link was created.
     pub messages: Cell<u64>,
@@ -38,6 +40,7 @@ impl CallbackState {
     pub fn new(config: &LinkConfig) -> Self {
         Self {
             completed: RefCell::default(),
+            needs_slow_poll: Cell::new(true),
             notifications: Default::default(),
             messages: Cell::new(0),
             batch: Cell::new((config.layout.rotation, 0)),
@@ -73,7 +76,25 @@ impl CallbackState {
     fn note(&self, result: Result<()>) {
         if let Err(error) = result {
             self.failure.set(Some(error));
-            self.status.set(UCS_ERR_IO_ERROR);
+            self.fail(UCS_ERR_IO_ERROR);
+        }
+    }
+
+    fn fail(&self, status: ucs_status_t) {
+        self.status.set(status);
+        self.needs_slow_poll.set(true);
+    }
+
+    /// Checks a message's length, and copies it to its row. It is not inlined, so that the handler
+    /// saves no registers for a message that stays in place.
+    #[inline(never)]
+    fn take_message(&self, number: u64, bytes: &[u8]) {
+        let (order, before) = self.batch.get();
+        if bytes.len() == self.size {
+            self.store(self.rows.at(order.row_of(number - before)), bytes);
+        } else {
+            let message = format!("a message of {} bytes arrived with {}", self.size, bytes.len());
+            self.note(Err(Error::failed(message)));
         }
     }
 
@@ -110,7 +131,7 @@ pub unsafe extern "C" fn record_status(completion: *mut uct_completion_t) {
     // SAFETY: every completion is that of an operation, which outlives the interface.
     let (operation, state) = unsafe { operation(completion.cast()) };
     if operation.completion.status != UCS_OK {
-        state.status.set(operation.completion.status);
+        state.fail(operation.completion.status);
     }
 }
 
@@ -121,6 +142,7 @@ pub unsafe extern "C" fn on_completion(completion: *mut uct_completion_t) {
         operation(completion.cast())
     };
     state.completed.borrow_mut().push(operation.request_id);
+    state.needs_slow_poll.set(true);
 }
 
 /// # Safety
@@ -167,14 +189,8 @@ unsafe extern "C" fn on_message(
         (&*argument.cast::<CallbackState>(), std::slice::from_raw_parts(data.cast(), len))
     };
     let number = state.messages.replace(state.messages.get() + 1);
-    if len != state.size {
-        state.note(Err(Error::failed(format!(
-            "a message of {} bytes arrived with {len}",
-            state.size
-        ))));
-    } else if number < state.copies_until.get() {
-        let (order, before) = state.batch.get();
-        state.store(state.rows.at(order.row_of(number - before)), bytes);
+    if len != state.size || number < state.copies_until.get() {
+        state.take_message(number, bytes);
     }
     UCS_OK
 }
@@ -200,6 +216,6 @@ pub unsafe extern "C" fn on_error(
     status: ucs_status_t,
 ) -> ucs_status_t {
     // SAFETY: the argument is the interface's state.
-    unsafe { &*argument.cast::<CallbackState>() }.status.set(status);
+    unsafe { &*argument.cast::<CallbackState>() }.fail(status);
     UCS_OK
 }

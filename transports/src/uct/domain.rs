@@ -299,6 +299,18 @@ pub struct RemoteKey {
     pub bundle: uct_rkey_bundle_t,
 }
 
+impl RemoteKey {
+    /// Returns the local address of `remote`, if the domain has mapped that memory into this process.
+    pub fn mapping_of(&mut self, remote: u64) -> Option<usize> {
+        let Domain { library, component, .. } = **self.domain.as_ref()?;
+        let mut near = null_mut();
+        // SAFETY: the key and the output are live.
+        let status =
+            unsafe { library.api.uct_rkey_ptr(component, &mut self.bundle, remote, &mut near) };
+        (status == UCS_OK).then_some(near as usize)
+    }
+}
+
 impl Drop for RemoteKey {
     fn drop(&mut self) {
         if let Some(domain) = &self.domain {

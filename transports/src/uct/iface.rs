@@ -160,19 +160,21 @@ impl Iface {
             // The exchange also notices if the other side has gone.
             let progress = || {
                 std::thread::yield_now();
+                self.progress();
                 // Once both sides are done, the other may disconnect before its answer is read here.
-                self.progress().or_else(|error| if is_done { Ok(()) } else { Err(error) })
+                if is_done { Ok(()) } else { self.check() }
             };
             if peer.exchange_polling(&is_done, progress)? && is_done {
                 return Ok(());
             }
-            self.progress()?;
+            self.progress();
+            self.check()?;
         }
     }
 
-    /// Does what the inline function `uct_worker_progress` does, and reports a callback's failure.
+    /// Does what the inline function `uct_worker_progress` does.
     #[inline(always)]
-    pub fn progress(&self) -> Result<()> {
+    pub fn progress(&self) {
         let mut element = self.worker.cast::<*mut c_void>();
         // SAFETY: a worker starts with its callbacks. Each is a function and its argument, and a null
         // function follows the last. A callback may change the queue, so each is read anew.
@@ -182,6 +184,11 @@ impl Iface {
                 element = element.add(self.callback_stride);
             }
         }
+    }
+
+    /// Fails if a callback has met an error.
+    #[inline(always)]
+    pub fn check(&self) -> Result<()> {
         self.callback_state.check(self.domain.library)
     }
 }

@@ -2014,6 +2014,12 @@ pub struct Uct {
         rkey_buffer: *const ::std::os::raw::c_void,
         rkey_ob: *mut uct_rkey_bundle_t,
     ) -> ucs_status_t,
+    pub uct_rkey_ptr: unsafe extern "C" fn(
+        component: uct_component_h,
+        rkey_ob: *mut uct_rkey_bundle_t,
+        remote_addr: u64,
+        addr_p: *mut *mut ::std::os::raw::c_void,
+    ) -> ucs_status_t,
     pub uct_rkey_release: unsafe extern "C" fn(
         component: uct_component_h,
         rkey_ob: *const uct_rkey_bundle_t,
@@ -2082,6 +2088,7 @@ impl Uct {
             unsafe { __library.get(b"uct_md_config_read\0") }.map(|sym| *sym)?;
         let uct_md_mkey_pack = unsafe { __library.get(b"uct_md_mkey_pack\0") }.map(|sym| *sym)?;
         let uct_rkey_unpack = unsafe { __library.get(b"uct_rkey_unpack\0") }.map(|sym| *sym)?;
+        let uct_rkey_ptr = unsafe { __library.get(b"uct_rkey_ptr\0") }.map(|sym| *sym)?;
         let uct_rkey_release = unsafe { __library.get(b"uct_rkey_release\0") }.map(|sym| *sym)?;
         Ok(Uct {
             __library,
@@ -2117,6 +2124,7 @@ impl Uct {
             uct_md_config_read,
             uct_md_mkey_pack,
             uct_rkey_unpack,
+            uct_rkey_ptr,
             uct_rkey_release,
         })
     }
@@ -2324,6 +2332,15 @@ impl Uct {
         rkey_ob: *mut uct_rkey_bundle_t,
     ) -> ucs_status_t {
         unsafe { (self.uct_rkey_unpack)(component, rkey_buffer, rkey_ob) }
+    }
+    pub unsafe fn uct_rkey_ptr(
+        &self,
+        component: uct_component_h,
+        rkey_ob: *mut uct_rkey_bundle_t,
+        remote_addr: u64,
+        addr_p: *mut *mut ::std::os::raw::c_void,
+    ) -> ucs_status_t {
+        unsafe { (self.uct_rkey_ptr)(component, rkey_ob, remote_addr, addr_p) }
     }
     pub unsafe fn uct_rkey_release(
         &self,

@@ -135,9 +135,11 @@ impl CallbackState {
 
     /// Passes each completed request to `completed`, which must not call UCX.
     #[inline(always)]
-    pub fn report(&self, completed: impl FnMut(RequestId)) {
+    pub fn report(&self, mut completed: impl FnMut(RequestId)) {
         if self.has_completions() {
-            self.completed[..self.completions.take()].iter().map(Cell::get).for_each(completed);
+            for request_id in &self.completed[..self.completions.take()] {
+                completed(request_id.get());
+            }
         }
     }
 }

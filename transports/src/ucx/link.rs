@@ -3,8 +3,6 @@
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Release;
 
 use bench_core::Result;
 use bench_core::measure::blocks::BlockList;
@@ -28,7 +26,7 @@ use super::request::{Call, End, Prepared, PreparedRequest};
 use super::sgl::{self, Sgl};
 use super::sys::*;
 use super::{path, stream};
-use crate::common::arrivals::{ArrivalCounter, ArrivalFlags};
+use crate::common::arrivals::{ArrivalCounter, ArrivalFlags, MappedFlag};
 use crate::common::blocks::BlockLink;
 
 const TAG: ucp_tag_t = 0x7067;
@@ -188,11 +186,7 @@ impl Link for UcxLink {
     type PreparedRequest = PreparedRequest;
 
     fn prepare(&mut self, work: WorkRequest, request_id: RequestId) -> Result<PreparedRequest> {
-        let receives = matches!(
-            work,
-            WorkRequest::Arrival { .. } | WorkRequest::Get { .. } | WorkRequest::Receive { .. }
-        );
-        let end = if receives { &self.ends.destination } else { &self.ends.source };
+        let end = if work.uses_destination() { &self.ends.destination } else { &self.ends.source };
         let mut request = PreparedRequest::new(
             work,
             request_id,
@@ -278,12 +272,12 @@ impl Link for UcxLink {
                     start!(ucp_put_nbx(ep, local, size + 1, remote, key, params))
                 }
                 Call::FlaggedPut => {
+                    let mapped = self.mapped.map(|base| MappedFlag::after(base + request.at, size));
                     let put =
                         start!(ucp_put_nbx(ep, local, size, remote, key, &self.quiet.params))?;
                     let flag = self.announced.next(request.row);
-                    if let (PostStatus::Done, Some(base)) = (put, self.mapped) {
-                        AtomicU8::from_ptr((base + request.at + size) as *mut u8)
-                            .store(flag, Release);
+                    if let (PostStatus::Done, Some(mapped)) = (put, mapped) {
+                        mapped.set(flag);
                         return Ok(PostStatus::Done);
                     }
                     match self.fence {

@@ -10,6 +10,7 @@ use bench_core::measure::link::{Link, Notification, PostStatus};
 use bench_core::model::case::Op;
 
 use super::{Announcement, FlowControl, PreparedRequest, UctLink};
+use crate::common::arrivals::MappedFlag;
 use crate::uct::callbacks::{self, MESSAGE_ID};
 use crate::uct::capabilities::SHORT_HEADER;
 use crate::uct::options::DataLayout;
@@ -67,6 +68,20 @@ impl UctLink {
                 }
             }
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn put_and_store_flag(
+        &mut self,
+        request: &mut PreparedRequest,
+    ) -> Result<PostStatus> {
+        let flag = MappedFlag::after(self.mapped + request.at, self.size);
+        let status = self.put(request, null_mut())?;
+        if status == PostStatus::Done {
+            // SAFETY: in a put ping-pong, a spare byte follows each row.
+            unsafe { flag.set(self.announced.next(request.row)) };
+        }
+        Ok(status)
     }
 
     /// In host memory, the reply proves that the put has left its source, so it needs no completion.
@@ -161,22 +176,40 @@ impl UctLink {
     }
 
     #[inline(always)]
+    pub(super) fn send_short(&self, request: &PreparedRequest) -> Result<PostStatus> {
+        let (local, len) = (request.operation.local as *const c_void, self.size - SHORT_HEADER);
+        // SAFETY: as in `put`. The layout was chosen so that the message is as long as its header.
+        let status = unsafe {
+            let header = local.cast::<u64>().read_unaligned();
+            op!(self, ep_am_short(MESSAGE_ID, header, local.add(SHORT_HEADER), len as u32))
+        };
+        self.posted(status, false)
+    }
+
+    #[inline(always)]
     pub(super) fn send(&mut self, request: &mut PreparedRequest) -> Result<PostStatus> {
         if let Some(FlowControl { window, sent, .. }) = self.flow_control
             && sent - self.notifications(Notification::Cleared) * (window / 2) >= window
         {
             return Ok(PostStatus::Busy);
         }
+        let status = match self.layout {
+            DataLayout::Short => self.send_short(request),
+            _ => self.send_long(request),
+        }?;
+        if let Some(flow_control) = &mut self.flow_control {
+            flow_control.sent += u64::from(status != PostStatus::Busy);
+        }
+        Ok(status)
+    }
+
+    #[inline(always)]
+    fn send_long(&self, request: &mut PreparedRequest) -> Result<PostStatus> {
         let (local, iov) = (request.operation.local as *const c_void, &request.iov);
         let completion = request.operation.new_completion();
-        // SAFETY: as in `get`. The layout was chosen so that the message is as long as its header.
+        // SAFETY: as in `get` and in `send_short`.
         let status = unsafe {
             match self.layout {
-                DataLayout::Short => {
-                    let (header, len) =
-                        (local.cast::<u64>().read_unaligned(), self.size - SHORT_HEADER);
-                    op!(self, ep_am_short(MESSAGE_ID, header, local.add(SHORT_HEADER), len as u32))
-                }
                 DataLayout::ShortIov => {
                     op!(self, ep_am_short_iov(MESSAGE_ID, iov.as_ptr(), iov.len()))
                 }
@@ -197,11 +230,16 @@ impl UctLink {
                 ),
             }
         };
-        let status = self.posted(status, self.layout == DataLayout::Zcopy)?;
-        if let Some(flow_control) = &mut self.flow_control {
-            flow_control.sent += u64::from(status != PostStatus::Busy);
-        }
-        Ok(status)
+        self.posted(status, self.layout == DataLayout::Zcopy)
+    }
+
+    #[inline(always)]
+    pub(super) fn add(&self, request: &PreparedRequest) -> Result<PostStatus> {
+        let (remote, key) = (self.remote + request.at as u64, self.key.bundle.rkey);
+        // SAFETY: as in `put`. The word is aligned.
+        let status =
+            unsafe { op!(self, ep_atomic64_post(UCT_ATOMIC_OP_ADD, request.operand, remote, key)) };
+        self.posted(status, false)
     }
 
     #[inline(always)]
@@ -214,8 +252,7 @@ impl UctLink {
         // SAFETY: as in `get`. Both words are aligned, and the result's is in host memory.
         let status = unsafe {
             match (self.op, self.size) {
-                (Op::Add, 4) => op!(self, ep_atomic32_post(opcode, operand as u32, remote, key)),
-                (Op::Add, _) => op!(self, ep_atomic64_post(opcode, operand, remote, key)),
+                (Op::Add, _) => op!(self, ep_atomic32_post(opcode, operand as u32, remote, key)),
                 (Op::CompareSwap, 4) => {
                     op!(
                         self,
@@ -245,19 +282,22 @@ impl UctLink {
     }
 
     #[inline(always)]
-    pub(super) fn arrival(&mut self, request: &PreparedRequest) -> PostStatus {
-        let address = request.operation.local;
-        let has_arrived = if self.op == Op::Add {
-            // SAFETY: a ping-pong of adds uses host memory. Its operand is odd, so each add changes
-            // the word's lowest byte.
-            let now = unsafe { AtomicU8::from_ptr(address as *mut u8) }.load(Acquire);
-            now != std::mem::replace(&mut self.seen[request.row], now)
-        } else if self.announcement == Announcement::NotificationAfterFlush {
-            return self.taken.next(self.notifications(Notification::Arrived));
-        } else {
-            // SAFETY: as in `put_and_announce`.
-            unsafe { self.arrived.take(request.row, address + self.size) }
-        };
+    pub(super) fn flag_arrival(&mut self, request: &PreparedRequest) -> PostStatus {
+        // SAFETY: as in `put_and_announce`.
+        let has_arrived =
+            unsafe { self.arrived.take(request.row, request.operation.local + self.size) };
         if has_arrived { PostStatus::Done } else { PostStatus::Busy }
+    }
+
+    #[inline(always)]
+    pub(super) fn add_arrival(&mut self, request: &PreparedRequest) -> PostStatus {
+        // SAFETY: a ping-pong of adds uses host memory. Its operand is odd, so each add changes the
+        // word's lowest byte.
+        let now = unsafe { AtomicU8::from_ptr(request.operation.local as *mut u8) }.load(Acquire);
+        if now == self.seen[request.row] {
+            return PostStatus::Busy;
+        }
+        self.seen[request.row] = now;
+        PostStatus::Done
     }
 }

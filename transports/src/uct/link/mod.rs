@@ -35,6 +35,8 @@ use calls::op;
 enum Announcement {
     /// A flag is the put's last segment, on a transport that writes segments in order.
     LastSegment,
+    /// The put is this thread's own stores to shared memory, and one more store sets the flag.
+    FlagAfterStores,
     /// A fence and a put of the flag follow the put.
     FlagAfterFence,
     /// A flush and a notification follow the put, because the CPU cannot poll GPU memory.
@@ -45,10 +47,18 @@ enum Announcement {
 enum Call {
     Put,
     AnnouncedPut,
+    /// An announced put with [`Announcement::FlagAfterStores`].
+    MappedPut,
     Get,
     Send,
+    /// A short active message without flow control.
+    ShortSend,
     Receive,
-    Arrival,
+    FlagArrival,
+    NotifiedArrival,
+    AddArrival,
+    /// An add of 64 bits.
+    Add,
     Atomic,
     Flush,
 }
@@ -76,6 +86,8 @@ pub struct UctLink {
     iface: Iface,
     key: RemoteKey,
     remote: u64,
+    /// With [`Announcement::FlagAfterStores`], the local address of the remote buffer.
+    mapped: usize,
     size: usize,
     layout: DataLayout,
     header: usize,
@@ -130,15 +142,19 @@ impl UctLink {
         let packed = registration.map(|registration| registration.packed_key()).transpose()?;
         let (remote, packed) =
             peer.exchange(&(*config.addresses().both()[exposed] as u64, packed))?;
-        let key =
+        let mut key =
             packed.map(|packed| iface.domain.unpack_key(&packed)).transpose()?.unwrap_or_default();
         let needs_mailbox = loops_back || !iface.has(UCT_IFACE_FLAG_AM_SHORT);
         // tcp writes what it reads from one stream. The kernel copies each segment of cma with an
         // instruction of its own, and x86 keeps those in order.
         let tl = iface.resource.tl.as_str();
         let is_in_order = tl == "tcp" || (tl == "cma" && cfg!(target_arch = "x86_64"));
+        let is_by_stores = matches!(tl, "posix" | "sysv" | "xpmem") && layout != DataLayout::Zcopy;
+        let mapped = is_by_stores.then(|| key.mapping_of(remote)).flatten();
         let announcement = if case.memory.on_device() {
             Announcement::NotificationAfterFlush
+        } else if mapped.is_some() {
+            Announcement::FlagAfterStores
         } else if is_in_order && segments.len() < capabilities::max_iov(&iface, op) {
             Announcement::LastSegment
         } else {
@@ -151,6 +167,7 @@ impl UctLink {
             iface,
             key,
             remote,
+            mapped: mapped.unwrap_or_default(),
             size: config.size(),
             layout,
             header: if (op, layout) == (Op::Am, DataLayout::Zcopy) {
@@ -179,6 +196,24 @@ impl UctLink {
         })
     }
 
+    /// Reports errors and completions, and acknowledges the messages that flow control counts.
+    #[inline(always)]
+    fn slow_poll(&mut self, mut completed: impl FnMut(RequestId)) -> Result<()> {
+        self.iface.check()?;
+        self.iface.callback_state.needs_slow_poll.set(self.flow_control.is_some());
+        if let Some(FlowControl { window, acknowledged, .. }) = self.flow_control
+            && self.iface.callback_state.messages.get() - acknowledged >= window / 2
+            && self.notify(Notification::Cleared)?
+            && let Some(flow_control) = &mut self.flow_control
+        {
+            flow_control.acknowledged += window / 2;
+        }
+        for request_id in self.iface.callback_state.completed.borrow_mut().drain(..) {
+            completed(request_id);
+        }
+        Ok(())
+    }
+
     /// Builds the iov of the row at `local`.
     fn iov(&self, local: usize, memh: uct_mem_h, ends_with_flag: bool) -> Vec<uct_iov_t> {
         let mut end = local;
@@ -201,18 +236,30 @@ impl Link for UctLink {
     type PreparedRequest = PreparedRequest;
 
     fn prepare(&mut self, work: WorkRequest, request_id: RequestId) -> Result<PreparedRequest> {
-        let (call, operand, compare) = match work {
-            WorkRequest::Put { announce: false, .. } => (Call::Put, 0, 0),
-            WorkRequest::Put { .. } => (Call::AnnouncedPut, 0, 0),
-            WorkRequest::Arrival { .. } => (Call::Arrival, 0, 0),
-            WorkRequest::Get { .. } => (Call::Get, 0, 0),
-            WorkRequest::Send { .. } => (Call::Send, 0, 0),
-            WorkRequest::Receive { .. } => (Call::Receive, 0, 0),
-            WorkRequest::Atomic { operand, compare, .. } => (Call::Atomic, operand, compare),
-            WorkRequest::Flush => (Call::Flush, 0, 0),
-            WorkRequest::Register { .. } => return Err(crate::unexpected(work)),
+        let is_short = self.layout == DataLayout::Short && self.flow_control.is_none();
+        let call = match (work, self.announcement) {
+            (WorkRequest::Put { announce: false, .. }, _) => Call::Put,
+            (WorkRequest::Put { .. }, Announcement::FlagAfterStores) => Call::MappedPut,
+            (WorkRequest::Put { .. }, _) => Call::AnnouncedPut,
+            (WorkRequest::Arrival { .. }, _) if self.op == Op::Add => Call::AddArrival,
+            (WorkRequest::Arrival { .. }, Announcement::NotificationAfterFlush) => {
+                Call::NotifiedArrival
+            }
+            (WorkRequest::Arrival { .. }, _) => Call::FlagArrival,
+            (WorkRequest::Get { .. }, _) => Call::Get,
+            (WorkRequest::Send { .. }, _) if is_short => Call::ShortSend,
+            (WorkRequest::Send { .. }, _) => Call::Send,
+            (WorkRequest::Receive { .. }, _) => Call::Receive,
+            (WorkRequest::Atomic { .. }, _) if (self.op, self.size) == (Op::Add, 8) => Call::Add,
+            (WorkRequest::Atomic { .. }, _) => Call::Atomic,
+            (WorkRequest::Flush, _) => Call::Flush,
+            (WorkRequest::Register { .. }, _) => return Err(crate::unexpected(work)),
         };
-        let end = usize::from(matches!(call, Call::Arrival | Call::Get | Call::Receive));
+        let (operand, compare) = match work {
+            WorkRequest::Atomic { operand, compare, .. } => (operand, compare),
+            _ => (0, 0),
+        };
+        let end = usize::from(work.uses_destination());
         let (buffer, registration) = (self.buffers.both()[end], self.registrations.both()[end]);
         let (base, at) = (buffer.as_ref().map_or(0, |buffer| buffer.address()), work.offset());
         let memh = registration.as_ref().map_or(null_mut(), |registration| registration.memh);
@@ -258,10 +305,15 @@ impl Link for UctLink {
                 self.put(request, completion)
             }
             Call::AnnouncedPut => self.put_and_announce(request),
+            Call::MappedPut => self.put_and_store_flag(request),
             Call::Get => self.get(request),
+            Call::ShortSend => self.send_short(request),
             Call::Send => self.send(request),
             Call::Receive => Ok(self.taken.next(self.iface.callback_state.messages.get())),
-            Call::Arrival => Ok(self.arrival(request)),
+            Call::FlagArrival => Ok(self.flag_arrival(request)),
+            Call::NotifiedArrival => Ok(self.taken.next(self.notifications(Notification::Arrived))),
+            Call::AddArrival => Ok(self.add_arrival(request)),
+            Call::Add => self.add(request),
             Call::Atomic => self.atomic(request),
             // SAFETY: the completion outlives the interface.
             Call::Flush => self.posted(
@@ -273,16 +325,12 @@ impl Link for UctLink {
 
     #[inline(always)]
     fn poll(&mut self, completed: impl FnMut(RequestId)) -> Result<()> {
-        self.iface.progress()?;
-        if let Some(FlowControl { window, acknowledged, .. }) = self.flow_control
-            && self.iface.callback_state.messages.get() - acknowledged >= window / 2
-            && self.notify(Notification::Cleared)?
-            && let Some(flow_control) = &mut self.flow_control
-        {
-            flow_control.acknowledged += window / 2;
+        self.iface.progress();
+        if self.iface.callback_state.needs_slow_poll.get() {
+            self.slow_poll(completed)
+        } else {
+            Ok(())
         }
-        self.iface.callback_state.completed.borrow_mut().drain(..).for_each(completed);
-        Ok(())
     }
 
     #[inline(always)]

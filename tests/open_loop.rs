@@ -1,4 +1,4 @@
-//! Tests of cases with a `rate`. Every bound on a time here holds however busy the machine is.
+//! Tests of cases with a `rate` or a `gap`. Every bound on a time here holds however busy the machine is.
 
 use crate::support::{assert_contains, putget, tests};
 use crate::two_hosts::network::{Network, v4};
@@ -9,6 +9,7 @@ tests![
     queueing_is_counted,
     a_ping_pong_starts_as_many_round_trips_as_the_rate_says,
     every_time_ends_at_arrival,
+    a_gap_delays_each_iteration_but_is_not_timed,
     a_slow_link_misses_a_latency_limit[Namespaces],
 ];
 
@@ -64,4 +65,18 @@ fn a_slow_link_misses_a_latency_limit() {
     let row = run.exits(1).only_row();
     assert!(row.number("p50_ns") > 4e6, "{row:#?}");
     assert_contains(&row["missed"], "is above max-p99");
+}
+
+/// The gaps are longer than the timeout, but must not count as a stall.
+fn a_gap_delays_each_iteration_but_is_not_timed() {
+    let flags = "--size 8 --gap 1200ms --iterations 2 --timeout 1s --repeats 1";
+    let start = std::time::Instant::now();
+    let output = putget(&format!("run --transport shm --mode latency,completion {flags}")).exits(0);
+    assert!(start.elapsed().as_secs_f64() >= 4.8);
+    for row in output.rows() {
+        assert!(row["case"].ends_with(" gap=1200ms") && row.number("gap_ns") == 1.2e9, "{row:#?}");
+        assert!(row.number("mean_ns") < 5e8 && row.number("samples") == 2.0, "{row:#?}");
+    }
+    let refused = putget("run --transport shm --mode bandwidth --gap 1us").exits(2);
+    assert_contains(&refused.stderr, "`gap` applies to latency and completion modes");
 }

@@ -12,6 +12,7 @@ tests![
     verification_takes_bounded_memory,
     a_fault_in_the_return_leg_is_caught,
     a_buffer_that_is_too_short_fails_before_any_transfer,
+    a_payload_of_the_users_is_what_the_timed_loop_delivers,
     lost_atomics_are_corrupt,
     a_lost_message_times_out,
     late_delivery_shows_in_the_time,
@@ -28,6 +29,25 @@ fn a_sound_back_end_passes() {
     let rows = faulty(&format!("--op put,get,eager --size 1,41,602113 {EVERY_MODE}"), 0).rows();
     assert_eq!(rows.len(), 27);
     rows.iter().for_each(|row| row.assert("measured", ""));
+}
+
+fn a_payload_of_the_users_is_what_the_timed_loop_delivers() {
+    let run = |flags: &str, status| {
+        let cases = format!("--op put,get,eager --size 1,41,1602113 {EVERY_MODE} --repeats 1");
+        putget(&format!("run --transport faulty --payload words.txt {cases} {flags}"))
+            .with_file("words.txt", "\u{feff}0x34333231, 0x38373635,\r\n0x00000039\r\n")
+            .exits(status)
+    };
+    for row in run("", 0).rows() {
+        row.assert("measured", "");
+        assert!(row["payload"].starts_with("12B-") && row["case"].contains(&row["payload"]));
+    }
+    // The fault starts after the first rounds of verification, and the first byte is 0x31.
+    let late = "--op put --mode completion --size 1 --duration 200ms --option after=2000";
+    let lost = putget(&format!(
+        "run --transport faulty --payload 0x34333231 --warmup 0 --option fault=drop {late}"
+    ));
+    lost.exits(1).only_row().assert("corrupt", "byte 0 of buffer 0 is 0xce, not 0x31");
 }
 
 fn wrong_bytes_are_corrupt() {

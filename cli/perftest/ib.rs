@@ -72,7 +72,7 @@ fn lead(
     words: &[String],
     verdict: Verdict,
 ) -> anyhow::Result<ExitCode> {
-    let counters = Counters::read(&command.counters)?;
+    let (counters, payload) = (Counters::read(&command.counters)?, command.payload()?);
     let mut client = Client::start(tool, words, &command.common, verdict)?;
     if command.is_reversed {
         client.supervisor.reverse();
@@ -82,6 +82,7 @@ fn lead(
         }
     }
     let mut cases = command.cases(&theirs(parse(tool, &client.server)?)?);
+    cases.iter_mut().for_each(|case| case.payload.clone_from(&payload));
     fit_datagrams(&mut client, &mut cases)?;
     client::check(cases.iter())?;
     client.plan(tool, cases.iter())?;
@@ -118,7 +119,7 @@ fn fit_datagrams(client: &mut Client, cases: &mut Vec<Case>) -> anyhow::Result<(
     if cases[0].option("qp-type") != Some("ud") {
         return Ok(());
     }
-    let mut least = Case { size: 1, ..cases[0].clone() };
+    let mut least = Case { size: 1, gap: None, ..cases[0].clone() };
     (least.effort.length, least.effort.warmup) =
         (TrialLength::Iterations(1), Some(TrialLength::Iterations(0)));
     let mut mtu = None;
@@ -152,10 +153,10 @@ struct Page<'c> {
 
 impl<'c> Page<'c> {
     fn new(command: &'c Command, side: Side, counters: Counters<'c>) -> Self {
-        let Command { gigabits, hides_peak, only, .. } = *command;
+        let Command { gigabits, hides_peak, reports_ports, only, .. } = *command;
         let cpu_use_of = command.reports_cpu_use.then_some(side);
         let cycles_per_us = command.in_cycles.then(|| Clock::get().ticks(1e3));
-        let style = Style { gigabits, hides_peak, cpu_use_of, cycles_per_us, only };
+        let style = Style { gigabits, hides_peak, reports_ports, cpu_use_of, cycles_per_us, only };
         Self {
             command,
             side,
@@ -177,7 +178,7 @@ impl<'c> Page<'c> {
             print(self.style.listing(histogram.decode()?.sorted()))?;
         }
         if (prints_sorted || prints_unsorted) && self.has_table {
-            print(format_args!("{}\n{}", format::RULE, self.style.heading(case)))?;
+            print(format_args!("{}\n{}", self.style.rule(), self.style.heading(case)))?;
         }
         Ok(())
     }
@@ -191,7 +192,7 @@ impl<'c> Page<'c> {
         if std::mem::replace(&mut self.is_open, true) || self.style.only.is_some() {
             return Ok(());
         }
-        print(Setup { case, side: self.side, links }.text())?;
+        print(Setup { case, side: self.side, links }.text() + self.style.rule())?;
         self.has_table = self.has_rows(case);
         if self.has_table { print(self.style.heading(case)) } else { Ok(()) }
     }
@@ -226,6 +227,6 @@ impl<'c> Page<'c> {
     }
 
     fn close(self) -> anyhow::Result<()> {
-        if self.has_table { print(format::RULE) } else { Ok(()) }
+        if self.has_table { print(self.style.rule()) } else { Ok(()) }
     }
 }

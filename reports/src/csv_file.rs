@@ -81,6 +81,8 @@ const COLUMNS: &[Column] = &[
     ("cpus", |row| {
         optional(axes::of(row.case).into_iter().find(|axis| axis.0 == "cpus").map(|axis| axis.1))
     }),
+    ("gap_ns", |row| optional(row.case.gap.map(|gap| gap.as_nanos()))),
+    ("payload", |row| optional(row.case.payload.as_ref())),
 ];
 
 /// Formats a result. The cell is empty if the result is unknown.

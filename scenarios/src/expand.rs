@@ -153,6 +153,8 @@ pub fn cases(key_set: &KeySet, transport: &Descriptor) -> Result<Vec<Case>, Scen
         });
         vary(cases, key_set.rate.as_deref(), |case, rate| case.rate = Some(rate));
         vary(cases, key_set.arrivals.as_deref(), |case, arrivals| case.arrivals = arrivals);
+        vary(cases, key_set.gap.as_deref(), |case, gap| case.gap = Some(gap));
+        vary(cases, key_set.payload.as_deref(), |case, payload| case.payload = Some(payload));
         vary(cases, key_set.offset.as_deref(), |case, offset| case.offset = offset);
         vary(cases, key_set.numa.as_deref(), |case, nodes| case.numa = Some(nodes));
         vary(cases, key_set.cpus.as_deref(), |case, cpus| case.cpus = Some(cpus));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
+use std::time::Duration;
 
 use bench_core::measure::backend::Descriptor;
 use bench_core::model::case::{
@@ -11,6 +12,7 @@ use bench_core::model::case::{
 use bench_core::model::memory::{Memory, SrcDst};
 use bench_core::model::options::Values;
 use bench_core::model::outcome::Outcome;
+use bench_core::model::payload::Payload;
 use bench_core::model::rate::{Arrivals, Rate};
 use bench_core::model::traffic::TrafficPattern;
 use bench_core::model::{choices, units};
@@ -60,6 +62,8 @@ pub struct KeySet {
     pub working_set: Option<Vec<WorkingSet>>,
     pub rate: Option<Vec<Rate>>,
     pub arrivals: Option<Vec<Arrivals>>,
+    pub gap: Option<Vec<Duration>>,
+    pub payload: Option<Vec<Payload>>,
     pub offset: Option<Vec<u64>>,
     pub numa: Option<Vec<SrcDst<u32>>>,
     pub cpus: Option<Vec<Sides<Vec<usize>>>>,
@@ -140,6 +144,11 @@ impl KeySet {
             "arrivals" => {
                 self.arrivals =
                     Some(entry.axis(|text| choices::choose(key, text, Arrivals::VARIANTS))?)
+            }
+            "gap" => self.gap = Some(entry.axis(values::time)?),
+            "payload" => {
+                self.payload =
+                    Some(entry.axis(|text| values::payload(text, entry.location.folder()))?)
             }
             "offset" => {
                 self.offset =
@@ -296,6 +305,8 @@ impl KeySet {
             working_set: top.working_set.or(low.working_set),
             rate: top.rate.or(low.rate),
             arrivals: top.arrivals.or(low.arrivals),
+            gap: top.gap.or(low.gap),
+            payload: top.payload.or(low.payload),
             offset: top.offset.or(low.offset),
             numa: top.numa.or(low.numa),
             cpus: top.cpus.or(low.cpus),

@@ -146,6 +146,20 @@ pub const KEYS: &[Key] = &[
     ),
     key(
         LOAD,
+        "gap",
+        "TIME",
+        "Pause this long before each iteration, in latency and completion modes. The pauses are not \
+         timed [default: none]",
+    ),
+    key(
+        LOAD,
+        "payload",
+        "WORD|FILE",
+        "Fill the timed messages with one word, such as 0xdeadbeef, or with a file's list of such \
+         words [default: random data]",
+    ),
+    key(
+        LOAD,
         "offset",
         "BYTES",
         "Place the buffers this many bytes into a larger allocation [default: 0]",

@@ -206,9 +206,10 @@ pub fn remove_without_effect(case: &mut Case, transport: &Descriptor) -> Vec<Str
             }
         }
     }
-    if case.rate.is_some() && case.effort.sample_every.is_some() {
+    if case.is_paced() && case.effort.sample_every.is_some() {
         notes.push(
-            "sample-every has no effect on cases with a rate, which time every operation".into(),
+            "sample-every has no effect on cases with a rate or a gap, which time every operation"
+                .into(),
         );
     }
     notes

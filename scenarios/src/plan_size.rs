@@ -71,6 +71,8 @@ fn count(key_set: &KeySet, registry: &[Descriptor]) -> u64 {
         len(&key_set.working_set),
         len(&key_set.rate),
         len(&key_set.arrivals),
+        len(&key_set.gap),
+        len(&key_set.payload),
         len(&key_set.offset),
         len(&key_set.numa),
         len(&key_set.cpus),
@@ -92,6 +94,7 @@ fn bytes_of_a_case(key_set: &KeySet) -> u64 {
         _ => 0,
     });
     let cpus = key_set.cpus.iter().flatten().map(|cpus| cpus.initiator.len() + cpus.target.len());
-    (settings.chain(expectations).sum::<usize>() + size_of::<usize>() * cpus.max().unwrap_or(0))
-        as u64
+    let payload = key_set.payload.iter().flatten().map(|payload| payload.bytes().len()).max();
+    (settings.chain(expectations).chain(payload).sum::<usize>()
+        + size_of::<usize>() * cpus.max().unwrap_or(0)) as u64
 }

@@ -1,6 +1,7 @@
 //! Parses the value of each key and checks its range.
 
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::time::Duration;
 
 use bench_core::Sides;
@@ -8,9 +9,11 @@ use bench_core::measure::backend::MAX_BYTES;
 use bench_core::model::case::{TrialLength, WorkingSet};
 use bench_core::model::local_ranks::{LIST_START, LOCAL_RANK};
 use bench_core::model::memory::SrcDst;
+use bench_core::model::payload::Payload;
 use bench_core::model::rate::Rate;
 use bench_core::model::units::{self, format_size};
 use bench_core::model::{choices, cpu_list};
+use bench_core::os::text;
 
 use crate::ranges;
 
@@ -126,6 +129,18 @@ pub fn time(text: &str) -> Result<Duration> {
         return Err(format!("a time must be more than 0 and at most a week, not `{text}`"));
     }
     Ok(time)
+}
+
+/// Reads one word, or the file of words that has this name in `folder`.
+pub fn payload(text: &str, folder: &Path) -> Result<Payload> {
+    let path = folder.join(text);
+    if text.starts_with("0x") && !path.exists() { text.parse() } else { payload_file(&path) }
+}
+
+pub fn payload_file(path: &Path) -> Result<Payload> {
+    const MAX_BYTES: u64 = 1 << 20;
+    let payload = text::read(path, MAX_BYTES).and_then(|text| text.parse());
+    payload.map_err(|message| format!("{}: {message}", path.display()))
 }
 
 pub fn warmup(text: &str) -> Result<TrialLength> {

@@ -62,7 +62,7 @@ fn form(text: &str) -> Vec<String> {
     lines
 }
 
-const COMMANDS: [&str; 13] = [
+const COMMANDS: [&str; 15] = [
     "ib_write_bw -n 6 -s 64 -q 2 -l 2 -b",
     "ib_write_lat -n 5 -d rxe0 -i 1 -m 1024 -S 1 --tclass 32 -F",
     "ib_read_bw -n 8 -t 4 -Q 2 -s 1M -o 4 -e",
@@ -76,6 +76,8 @@ const COMMANDS: [&str; 13] = [
     "ib_write_bw -n 8 -s 64 -b --report-both",
     "ib_send_lat -n 5 -c UC",
     "ib_read_bw -n 8 -s 64 --rate_limit_type=SW --rate_units=p --rate_limit 1000",
+    "ib_send_bw -n 8 -s 64 -g -M 0:0:0:0:0:0:0:0:0:0:255:255:224:0:0:1",
+    "ib_read_lat -n 5 --latency_gap 100",
 ];
 
 fn side_by_side() -> String {
@@ -152,6 +154,10 @@ both listed ib_write_lat -n 7 -H -U --numa_node 0 -W hw_counters/sent_pkts --flo
 both cycles ib_send_lat -n 7 -C -H --send_with_imm --recv_post_list 3 --cqe_poll 1 -X 0
 both paced ib_write_bw -D 1 -s 1000 --cpu_util --rate_limit 0.001 --rate_limit_type SW
 both ipv6 ib_send_bw -n 600 -s 8 -c UC --recv_post_list 8 --ipv6
+echo 0xdeadbeef,0x01020304 >words
+both group ib_send_lat -n 5 -g --payload_file_path words
+keep no_words $putget ib_read_bw 192.0.2.1 --payload_file_path absent
+both group6 ib_send_bw -n 50 -s 8 -g --ipv6
 both dual ib_write_bw -n 5 -O
 keep run $putget run --transport verbs --op put --mode bandwidth,completion --size 64 --iterations 40 \
   --warmup 0 --repeats 1 --timeout 60s --threads 2 --option second-port=rxe0:1 --option qp-type=uc \
@@ -188,6 +194,10 @@ fn the_flags_of_scripts_work_on_soft_roce() {
     let cells: Vec<f64> = row.split_whitespace().map(|cell| cell.parse().unwrap()).collect();
     assert!(cells[4] <= 126e-6 && (0.0..=100.0).contains(&cells[5]), "{paced}");
     assert_contains(&kept(&output, "ipv6.client", 0).stdout, "GID: 254:128:");
+    let group = kept(&output, "group.client", 0).stdout;
+    assert_eq!(group.matches("MGID: 00:00:00:00:00:00:00:00:00:00:255:255:239:").count(), 2);
+    assert_contains(&kept(&output, "no_words", 2).stderr, "absent: cannot be read");
+    assert_contains(&kept(&output, "group6.client", 0).stdout, "MGID: 255:05:");
     assert_contains(&kept(&output, "dual.client", 1).stderr, "port 2");
     kept(&output, "run", 0);
     for row in output.rows() {

@@ -18,7 +18,7 @@ use super::layout::StridedRange;
 use super::link_config::LinkConfig;
 use super::loops::Connection;
 use super::oob::OobChannel;
-use crate::model::case::{Case, Mode, Op, TrialLength};
+use crate::model::case::{Case, MAX_GAP, Mode, Op, TrialLength};
 use crate::model::choices;
 use crate::model::facts::Facts;
 use crate::model::memory::{Memory, MemoryKind};
@@ -155,6 +155,12 @@ fn contradiction(case: &Case) -> Option<Refusal> {
             "warmup",
             "the warm-up finds the maximum that this `rate` is a share of; remove `warmup`".into(),
         )
+    } else if case.gap.is_some() && (case.mode == Mode::Bandwidth || case.rate.is_some()) {
+        ("gap", "`gap` applies to latency and completion modes without a `rate`".into())
+    } else if case.gap > Some(MAX_GAP) {
+        ("gap", format!("a gap is at most {} s", MAX_GAP.as_secs()))
+    } else if case.payload.is_some() && (op.is_atomic() || !op.moves_data() || case.has_blocks()) {
+        ("payload", "`payload` does not apply to atomics, to op register or to `blocks`".into())
     } else if case.bidirectional && case.mode == Mode::Latency {
         (
             "bidirectional",

@@ -42,6 +42,9 @@ pub trait Storage: Send + Sync {
 
     fn fill(&self, rows: StridedRange, pattern: FillPattern, origins: Origins) -> Result<()>;
 
+    /// Takes the rows out of the CPU's caches, as far as it can, and leaves their bytes as they are.
+    fn evict(&self, _rows: StridedRange) {}
+
     /// Compares the rows with the pattern. The comparison runs on the device that owns the buffer,
     /// after writes by other devices have been made visible.
     fn check(

@@ -12,15 +12,17 @@ use super::local_ranks::LocalRanks;
 use super::memory::{Memory, MemoryKind, SrcDst};
 use super::options::{ADD_PING_PONG, HasOptions, PROCESSES};
 use super::outcome::Outcome;
+use super::payload::Payload;
 use super::rate::{Arrivals, Rate};
 use super::side::Settings;
 use super::traffic::TrafficPattern;
-use super::units::format_size;
+use super::units::{format_exact_time, format_size};
 use crate::{Side, Sides};
 
 pub const WINDOWS: RangeInclusive<u32> = 1..=65_536;
 pub const THREADS: RangeInclusive<u32> = 1..=256;
 pub const MAX_KEPT_SAMPLES: u32 = 1_000_000;
+pub const MAX_GAP: Duration = Duration::from_secs(10);
 pub const BLOCKS: RangeInclusive<u32> = 1..=1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, VariantArray)]
@@ -210,6 +212,12 @@ pub struct Case {
     pub rate: Option<Rate>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub arrivals: Arrivals,
+    /// The initiator pauses this long before each iteration. The pauses are not timed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gap: Option<Duration>,
+    /// What the warm-up and the timed loop send, if that is not putget's own pattern.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payload: Option<Payload>,
     pub offset: u64,
     pub numa: Option<SrcDst<u32>>,
     /// The CPUs for each side's threads. If a side's list is empty, putget chooses them.
@@ -262,6 +270,8 @@ impl Case {
             working_set: WorkingSet::Buffers(1),
             rate: None,
             arrivals: Arrivals::default(),
+            gap: None,
+            payload: None,
             offset: 0,
             numa: None,
             cpus: None,
@@ -307,6 +317,8 @@ impl Case {
             },
             self.rate.map(|rate| format!("rate={rate}")),
             (!is_default(&self.arrivals)).then(|| format!("arrivals={}", self.arrivals)),
+            self.gap.map(|gap| format!("gap={}", format_exact_time(gap))),
+            self.payload.as_ref().map(|payload| format!("payload={payload}")),
             (self.offset > 0).then(|| format!("offset={}", format_size(self.offset))),
             self.numa.map(|nodes| format!("numa={nodes}")),
             self.cpus.as_ref().map(|c| format!("cpus={},{}", list(&c.initiator), list(&c.target))),
@@ -355,6 +367,11 @@ impl Case {
             op => op == Op::Put || op.is_message(),
         };
         self.mode == Mode::Latency && is_answered
+    }
+
+    /// Whether each iteration waits before it starts.
+    pub fn is_paced(&self) -> bool {
+        self.rate.is_some() || self.gap.is_some()
     }
 
     /// Whether this is a sliding window whose operations start on a schedule.

@@ -40,11 +40,6 @@ impl Histogram {
         let _ = self.0.record(nanoseconds.clamp(1, MAX_NS));
     }
 
-    /// Clears the histogram. This also touches every page, so that recording causes no page fault.
-    pub(crate) fn reset(&mut self) {
-        self.0.reset();
-    }
-
     pub fn merge(&mut self, other: &Self) -> Result<()> {
         if self.samples().saturating_add(other.samples()) > MAX_SAMPLES {
             return Err(Error::failed("merging histograms: they have impossibly many samples"));

@@ -15,6 +15,7 @@ pub mod memory;
 pub mod options;
 pub mod outcome;
 pub mod path;
+pub mod payload;
 pub mod placement;
 pub mod progress;
 pub mod rate;

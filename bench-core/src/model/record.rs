@@ -139,6 +139,10 @@ pub struct Measurement {
     /// counts the slower side of each batch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub side_elapsed_ns: Option<Sides<u64>>,
+    /// With several threads in bandwidth mode, the operations in a second of each thread over its own
+    /// time. Their sum can exceed the whole rate, since a batch lasts until its slowest thread is done.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub thread_ops_per_s: Vec<f64>,
     /// One operation in this many is in the histogram.
     pub sample_every: u64,
     /// Whether the histogram's samples end at local or at remote completion.

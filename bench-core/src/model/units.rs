@@ -146,6 +146,16 @@ pub fn format_time(nanoseconds: f64) -> String {
     three_digits(nanoseconds, &[" ns", " us", " ms", " s"])
 }
 
+/// Formats a time without rounding, in the largest unit that it is a multiple of.
+pub fn format_exact_time(time: Duration) -> String {
+    let units = [(1_000_000_000, "s"), (1_000_000, "ms"), (1_000, "us")];
+    let (scale, unit) = units
+        .into_iter()
+        .find(|(scale, _)| time.as_nanos().is_multiple_of(*scale))
+        .unwrap_or((1, "ns"));
+    format!("{}{unit}", time.as_nanos() / scale)
+}
+
 pub fn format_bytes(bytes: f64) -> String {
     three_digits(bytes, &[" B", " kB", " MB", " GB", " TB"])
 }

@@ -12,10 +12,12 @@ use crate::statistics::{extent, median};
 use crate::text::and_list;
 
 /// These change the work that is done, so none of their values is better than another.
-const NOT_CHOICES: [&str; 9] = [
+const NOT_CHOICES: [&str; 11] = [
     "blocks",
     "rate",
     "arrivals",
+    "gap",
+    "payload",
     "bidirectional",
     "pattern",
     "working-set",

@@ -101,3 +101,18 @@ fn perftest_latency_keeps_every_sample() {
     let whole: Vec<f64> = row.split(' ').map(|text| text.parse::<f64>().unwrap().floor()).collect();
     assert_eq!(whole, [2.0, 100.0, 1.0, 100.0, 50.0, 50.0, 28.0, 99.0, 100.0]);
 }
+
+#[test]
+fn each_port_has_the_rate_of_its_thread() {
+    let style = ib::Style { gigabits: true, reports_ports: true, ..Default::default() };
+    let case = Case { threads: 2, ..Case::new("verbs", Op::Put, Mode::Bandwidth, 1250) };
+    let thread_ops_per_s = vec![3e6, 1e6];
+    let result = Measurement { thread_ops_per_s, ..measurement(2000, 2000, 1_000_000) };
+    let row = style.row(&case, &result).unwrap().text();
+    assert_eq!(
+        Vec::from_iter(row.split_whitespace()).join(" "),
+        "1250 2000 20.00 20.00 2.000000 30.00 3.000000 10.00 1.000000"
+    );
+    assert!(style.heading(&case).ends_with("   BW Port2[Gb/sec]   MsgRate Port2[Mpps]"));
+    assert_eq!([style.rule().len(), ib::Style::default().rule().len()], [163, 87]);
+}

@@ -104,7 +104,10 @@ impl PairAggregator {
             self.warnings.entry(warning.kind).or_insert_with(|| (warning.clone(), 0)).1 += 1;
         }
         let Some(merged) = &mut self.merged else {
-            self.merged = Some(Measurement { intervals: Vec::new(), ..pair });
+            // These describe one pair, and have no meaning for all pairs together.
+            let (intervals, side_elapsed_ns, thread_ops_per_s) = Default::default();
+            self.merged =
+                Some(Measurement { intervals, side_elapsed_ns, thread_ops_per_s, ..pair });
             return Ok(());
         };
         merged.iterations += iterations;

@@ -1,7 +1,9 @@
 //! Tracks which requests are in flight, and when each was started.
 
 use super::samples::Samples;
-use crate::measure::link::RequestId;
+use super::watchdog::Watchdog;
+use crate::Result;
+use crate::measure::link::{Link, PostStatus, RequestId};
 use crate::os::clock::{Clock, Ticks};
 
 /// A request's state is `FREE`, `UNTIMED`, or the clock reading from which its time is measured.
@@ -33,7 +35,7 @@ pub struct InFlight {
 }
 
 impl InFlight {
-    pub fn new(inbound: usize, all: usize) -> Self {
+    pub fn new(inbound: usize, all: usize, samples: Samples) -> Self {
         Self {
             states: vec![FREE; all],
             inbound: inbound as RequestId,
@@ -43,9 +45,39 @@ impl InFlight {
             finished: 0,
             surprised: false,
             latest: UNTIMED,
-            samples: Samples::default(),
+            samples,
             clock: Clock::get(),
         }
+    }
+
+    /// Runs the watchdog, and then polls the link and closes the requests that it reports.
+    #[inline(always)]
+    pub fn poll(&mut self, link: &mut impl Link, watchdog: &mut Watchdog) -> Result<()> {
+        watchdog.spin(|| self.progress(link))?;
+        link.poll(
+            #[inline(always)]
+            |request_id| self.close(request_id),
+        )
+    }
+
+    /// A number that grows while work gets done.
+    #[inline(always)]
+    pub fn progress(&self, link: &impl Link) -> u64 {
+        self.finished + self.received + link.progress()
+    }
+
+    /// Records what became of one of this side's own operations. Returns whether the link took it.
+    #[inline(always)]
+    pub fn note_post(&mut self, status: PostStatus, request_id: RequestId, since: Ticks) -> bool {
+        match status {
+            PostStatus::Done => self.finish(since),
+            PostStatus::Pending => {
+                self.states[request_id as usize] = since;
+                self.posted += 1;
+            }
+            PostStatus::Busy => return false,
+        }
+        true
     }
 
     #[inline(always)]
@@ -76,7 +108,7 @@ impl InFlight {
 
     /// Counts one of this side's own operations as complete now.
     #[inline(always)]
-    pub fn finish(&mut self, since: Ticks) {
+    fn finish(&mut self, since: Ticks) {
         self.finished += 1;
         self.sample(since);
     }
@@ -85,7 +117,7 @@ impl InFlight {
     pub fn sample(&mut self, since: Ticks) {
         if since != UNTIMED {
             self.latest = self.clock.now();
-            self.samples.record(self.clock.nanoseconds(since, self.latest));
+            self.samples.record(self.latest.saturating_sub(since));
         }
     }
 }

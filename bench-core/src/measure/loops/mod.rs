@@ -35,11 +35,21 @@ pub(crate) struct Batch {
     pub sample_every: u64,
     /// In an open loop (a case with a `rate`), the scheduled time between the starts of iterations.
     pub period_ns: Option<f64>,
+    /// The pause before each iteration.
+    pub gap: Option<Duration>,
     /// Whether the batch counts towards the results. Warm-up and verification batches do not.
     pub timed: bool,
 }
 
-/// The clock readings at the start and the end of a batch.
+impl Batch {
+    /// A batch that runs as fast as it can, with the same count on both sides.
+    pub fn untimed(count: u64, order: RowOrder, sample_every: u64) -> Self {
+        let (target_count, period_ns, gap, timed) = Default::default();
+        Self { count, target_count, order, sample_every, period_ns, gap, timed }
+    }
+}
+
+/// The clock readings at the start and the end of a batch. The end is earlier by the batch's gaps.
 #[derive(Clone, Copy)]
 pub(crate) struct BatchTime {
     pub start: Ticks,
@@ -78,8 +88,7 @@ pub fn time_alone(
     sample_every: u64,
 ) -> Result<Duration> {
     let mut watchdog = Watchdog::alone();
-    let batch =
-        Batch { count, target_count: None, order, sample_every, period_ns: None, timed: true };
+    let batch = Batch { timed: true, ..Batch::untimed(count, order, sample_every) };
     let time = connection.0.run(&batch, &mut watchdog)?;
     Ok(Duration::from_nanos(watchdog.clock.nanoseconds(time.start, time.end)))
 }

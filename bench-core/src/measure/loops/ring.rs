@@ -78,9 +78,22 @@ impl<S> Ring<S> {
     ) -> Result<PostStatus> {
         let posted = link.post(&mut self.slots[self.next], more)?;
         if posted != PostStatus::Busy {
-            let is_last = self.next + 1 == self.current.end;
-            self.next = if is_last { self.current.start } else { self.next + 1 };
+            self.advance();
         }
         Ok(posted)
+    }
+
+    /// Returns the next request and its id. The caller must post it until the link takes it.
+    #[inline(always)]
+    pub fn take(&mut self) -> (&mut S, RequestId) {
+        let (slot, request_id) = (self.next, self.request_id());
+        self.advance();
+        (&mut self.slots[slot], request_id)
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        let is_last = self.next + 1 == self.current.end;
+        self.next = if is_last { self.current.start } else { self.next + 1 };
     }
 }

@@ -1,4 +1,4 @@
-//! Decides which operations are timed individually, and when an open loop starts each of them.
+//! Decides which operations are timed individually, and when a paced loop starts each of them.
 
 use super::Batch;
 use crate::measure::fill_pattern::mix;
@@ -45,18 +45,37 @@ pub struct Sampler {
     /// How far behind its schedule the latest iteration started.
     lag: Ticks,
     poisson: Option<PoissonTimes>,
+    is_paced: bool,
+    times_back_to_back: bool,
+    /// The pause before each iteration, and how long the batch's pauses have really taken.
+    pub gap: Option<Ticks>,
+    pub paused: Ticks,
 }
 
 impl Sampler {
     pub fn new(arrivals: Arrivals, seed: u64) -> Self {
         let poisson = (arrivals == Arrivals::Poisson).then(|| PoissonTimes::new(seed));
-        Self { every: 1, countdown: 1, schedule: None, lag: 0, poisson }
+        let (schedule, lag, is_paced, times_back_to_back, gap, paused) = Default::default();
+        Self {
+            every: 1,
+            countdown: 1,
+            schedule,
+            lag,
+            poisson,
+            is_paced,
+            times_back_to_back,
+            gap,
+            paused,
+        }
     }
 
     pub fn begin(&mut self, batch: &Batch, clock: &Clock, start: Ticks) {
+        (self.is_paced, self.paused) = (batch.period_ns.is_some() || batch.gap.is_some(), 0);
+        self.gap = batch.gap.map(|gap| clock.ticks(gap.as_nanos() as f64) as Ticks);
         // The countdown continues across batches. Otherwise the cold first iteration of each batch
         // would be sampled too often.
-        self.every = batch.sample_every;
+        self.every = if self.is_paced { 1 } else { batch.sample_every };
+        self.times_back_to_back = self.every == 1 && !self.is_paced;
         self.countdown = self.countdown.min(self.every);
         // A batch inherits the lag of the previous one, so that the pause between them does not erase
         // a backlog.
@@ -75,13 +94,15 @@ impl Sampler {
         self.lag = now - scheduled;
     }
 
-    pub fn is_open_loop(&self) -> bool {
-        self.schedule.is_some()
+    #[inline(always)]
+    pub fn is_paced(&self) -> bool {
+        self.is_paced
     }
 
+    /// Whether every operation is timed, and none waits before it starts.
     #[inline(always)]
-    pub fn times_all(&self) -> bool {
-        self.every == 1
+    pub fn times_back_to_back(&self) -> bool {
+        self.times_back_to_back
     }
 
     /// Returns when an iteration should start, regardless of when earlier ones started.

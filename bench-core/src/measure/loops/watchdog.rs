@@ -22,7 +22,7 @@ pub struct Watchdog<'a> {
     /// The number of spins between clock readings. It is 1 when threads share a core, and then every
     /// spin also yields the core.
     spin_limit: u32,
-    spins: u32,
+    spins_left: u32,
     next_look: Ticks,
     progress_seen: u64,
 }
@@ -43,35 +43,43 @@ impl<'a> Watchdog<'a> {
         crowded: bool,
     ) -> Self {
         let spin_limit = if crowded { 1 } else { SPINS_PER_CLOCK_READING };
-        Self { outside: Some(Outside { heartbeat, peer, aborted }), spin_limit, ..Self::alone() }
+        let outside = Some(Outside { heartbeat, peer, aborted });
+        Self { outside, spin_limit, spins_left: spin_limit, ..Self::alone() }
     }
 
     pub fn alone() -> Self {
         let (clock, spin_limit) = (Clock::get(), SPINS_PER_CLOCK_READING);
-        Self { clock, outside: None, spin_limit, spins: 0, next_look: 0, progress_seen: 0 }
+        Self {
+            clock,
+            outside: None,
+            spin_limit,
+            spins_left: spin_limit,
+            next_look: 0,
+            progress_seen: 0,
+        }
     }
 
     /// Call this in each pass of a waiting loop. `progress` returns any number that grows while work
     /// gets done.
     #[inline(always)]
     pub fn spin(&mut self, progress: impl FnOnce() -> u64) -> Result<()> {
-        self.spins += 1;
-        if self.spins < self.spin_limit { Ok(()) } else { self.pause(progress()) }
+        self.spins_left -= 1;
+        if self.spins_left > 0 { Ok(()) } else { self.pause(progress()) }
     }
 
     #[cold]
     fn pause(&mut self, progress: u64) -> Result<()> {
-        self.spins = 0;
+        self.spins_left = self.spin_limit;
         if self.spin_limit == 1 {
             std::thread::yield_now();
         }
-        self.at(self.clock.now(), progress)
+        self.at(self.clock.now(), || progress)
     }
 
     /// Like `spin`, for a loop that has just read the clock anyway.
     #[inline(always)]
-    pub fn at(&mut self, now: Ticks, progress: u64) -> Result<()> {
-        if now < self.next_look { Ok(()) } else { self.look(now, progress) }
+    pub fn at(&mut self, now: Ticks, progress: impl FnOnce() -> u64) -> Result<()> {
+        if now < self.next_look { Ok(()) } else { self.look(now, progress()) }
     }
 
     #[cold]

@@ -5,6 +5,7 @@
 mod ceiling;
 mod memory_check;
 mod pace;
+mod payload_rows;
 mod side_result;
 mod sizing;
 mod thread_group;
@@ -179,10 +180,7 @@ impl TrialDriver<'_, '_> {
     fn untimed(&mut self, phase: Phase, order: RowOrder, count: u64, speed: f64) -> Result<u64> {
         let sample_every = self.sample_every(speed, u64::MAX);
         let target_count = self.balance.target_count(count).filter(|_| phase == Phase::WarmingUp);
-        self.batch(
-            phase,
-            Batch { count, target_count, order, sample_every, period_ns: None, timed: false },
-        )
+        self.batch(phase, Batch { target_count, ..Batch::untimed(count, order, sample_every) })
     }
 
     /// Sends new data and checks that it has arrived. Returns the nanoseconds per message.
@@ -239,10 +237,10 @@ impl TrialDriver<'_, '_> {
         }
 
         let period_ns = pace::period_ns(case, speed);
-        let sample_every = match (period_ns, case.effort.length) {
-            (Some(_), _) => 1,
-            (None, TrialLength::Iterations(count)) => self.sample_every(speed, count),
-            (None, _) => self.sample_every(speed, u64::MAX),
+        let sample_every = match case.effort.length {
+            _ if case.is_paced() => 1,
+            TrialLength::Iterations(count) => self.sample_every(speed, count),
+            _ => self.sample_every(speed, u64::MAX),
         };
         let streams = u64::from(case.threads) * if case.bidirectional { 2 } else { 1 };
         let legs = if case.is_ping_pong() { 2 } else { 1 };
@@ -270,8 +268,17 @@ impl TrialDriver<'_, '_> {
                 self.step(Phase::Measuring, Step::Refill(order))?;
             }
             let target_count = self.balance.target_count(count);
-            let batch = Batch { count, target_count, order, sample_every, period_ns, timed: true };
-            let predicted_ns = count as f64 * speed.max(period_ns.unwrap_or(0.0));
+            let batch = Batch {
+                count,
+                target_count,
+                order,
+                sample_every,
+                period_ns,
+                gap: case.gap,
+                timed: true,
+            };
+            let gap_ns = case.gap.unwrap_or_default().as_nanos() as f64;
+            let predicted_ns = count as f64 * (speed + gap_ns).max(period_ns.unwrap_or(0.0));
             let due = start.elapsed() + Duration::from_nanos(predicted_ns as u64);
             let elapsed_ns = self.batch(Phase::Measuring, batch)?;
             let operations = target_count
@@ -309,6 +316,7 @@ impl TrialDriver<'_, '_> {
         let (mine, theirs) = self.finish()?;
         let mut histogram: Histogram = mine.histogram.decode()?;
         histogram.merge(&theirs.histogram.decode()?)?;
+        let thread_ops_per_s = mine.thread_rates_with(&theirs);
         let hardware = Sides { initiator: mine.hardware, target: theirs.hardware };
         let mut measurement = Measurement {
             path: mine.path.text.clone(),
@@ -325,6 +333,7 @@ impl TrialDriver<'_, '_> {
                 .map(|period| 1e9 * f64::from(case.threads) / period),
             samples_ns,
             side_elapsed_ns: case.bidirectional.then_some(self.side_elapsed_ns),
+            thread_ops_per_s,
             sample_every,
             completion,
             working_set_bytes,

@@ -110,7 +110,7 @@ pub struct BatchSizer {
     steadiness: Option<(f64, f64, u32)>,
     /// The time after which it stops, even if a goal in iterations has not been reached.
     limit_ns: Option<f64>,
-    /// The time between iterations in an open loop, and otherwise 0.
+    /// The time between iterations with a `rate` or a `gap`, and otherwise 0.
     period_ns: f64,
 }
 
@@ -151,7 +151,8 @@ impl BatchSizer {
     }
 
     pub fn timed(case: &Case, speed: f64) -> Self {
-        let period = period_ns(case, speed);
+        let with_gap = case.gap.map(|gap| speed + gap.as_nanos() as f64);
+        let period = period_ns(case, speed).or(with_gap);
         let speed = period.map_or(speed, |period| speed.max(period));
         let goal = match case.effort.length {
             TrialLength::Iterations(count) => Goal::Iterations(count),
@@ -173,7 +174,7 @@ impl BatchSizer {
                 ..Self::new(case, goal)
             };
         }
-        // An open loop is split into batches only so that it can be interrupted, about once a second.
+        // A paced loop is split into batches only so that it can be interrupted, about once a second.
         let count = match goal {
             Goal::Iterations(count) => count,
             Goal::Nanoseconds(time) => ((time / speed).round() as u64).max(1),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::ceiling::Hardware;
 use super::side_result::SideResult;
-use super::verify::Verifier;
+use super::verify::{Verifier, source_to_evict};
 use super::{memory_check, sizing};
 use crate::measure::backend::{Backend, Device};
 use crate::measure::buffer::{AllocRequest, Buffer};
@@ -20,11 +20,11 @@ use crate::measure::loops::watchdog::Watchdog;
 use crate::measure::loops::{Batch, BatchTime, Connection};
 use crate::measure::observer::TrialObserver;
 use crate::measure::oob::OobChannel;
-use crate::model::case::Case;
+use crate::model::case::{Case, Mode};
 use crate::model::facts::Facts;
 use crate::model::histogram::Histogram;
 use crate::model::memory::SrcDst;
-use crate::model::record::{Completion, SideFacts};
+use crate::model::record::{Completion, Interval, SideFacts};
 use crate::os::clock::{self, Clock};
 use crate::os::heartbeat::{Heartbeat, Phase};
 use crate::os::host;
@@ -37,6 +37,8 @@ struct ThreadState {
     /// The thread's CPU time (`busy`) and the elapsed time (`wall`) during the timed batches.
     busy: Duration,
     wall: Duration,
+    /// The thread's own iterations and time in the timed batches.
+    timed: Interval,
 }
 
 pub struct ThreadGroup<'c> {
@@ -47,6 +49,8 @@ pub struct ThreadGroup<'c> {
     library: String,
     devices: Devices,
     uses_nic: bool,
+    /// Whether several threads of this side send in bandwidth mode.
+    has_thread_rates: bool,
     pub layout: Layout,
 }
 
@@ -99,18 +103,30 @@ impl<'c> ThreadGroup<'c> {
             cores::pin_to_node(cpu, &cpus)?;
             let config = LinkConfig { case: &case.as_posted_by(side), side, buffers, layout };
             let connection = backend.connect(&config, peer)?;
-            let (busy, wall) = Default::default();
-            states.push(ThreadState { connection, buffers: config.buffers, cpu, busy, wall });
+            let (buffers, (busy, wall, timed)) = (config.buffers, Default::default());
+            states.push(ThreadState { connection, buffers, cpu, busy, wall, timed });
             heartbeat.beat();
         }
         cores::pin(cpus[0])?;
 
-        let verifier = Verifier::new(case, side, layout, peer.nonce(), heartbeat);
+        let uses_nic = backend.always_uses_nic();
+        let evicted = source_to_evict(case, &layout, peer.shares_machine() && !uses_nic);
+        let verifier = Verifier::new(case, side, layout, evicted, peer.nonce(), heartbeat);
         // An error here is not fatal, because one side may not need what the back end usually
         // requires, such as a GPU.
         let library = backend.about().unwrap_or_else(|error| error.to_string());
-        let uses_nic = backend.always_uses_nic();
-        Ok(Self { states, verifier, heartbeat, crowded, library, devices, uses_nic, layout })
+        let has_thread_rates = case.threads > 1 && case.mode == Mode::Bandwidth && case.posts(side);
+        Ok(Self {
+            states,
+            verifier,
+            heartbeat,
+            crowded,
+            library,
+            devices,
+            uses_nic,
+            has_thread_rates,
+            layout,
+        })
     }
 
     pub fn completion(&self) -> Completion {
@@ -219,6 +235,9 @@ impl<'c> ThreadGroup<'c> {
             request_times: (self.states.iter())
                 .filter_map(|state| state.connection.0.request_times())
                 .reduce(Add::add),
+            thread_ops_per_s: (self.states.iter().filter(|_| self.has_thread_rates))
+                .map(|state| 1e9 / state.timed.ns_per_operation())
+                .collect(),
             crowded: self.crowded,
             hardware,
         })
@@ -266,6 +285,8 @@ impl ThreadState {
         if batch.timed {
             self.busy += clock::thread_time() - busy;
             self.wall += wall.elapsed();
+            self.timed.operations += batch.count;
+            self.timed.elapsed_ns += Clock::get().nanoseconds(time.start, time.end).max(1);
         }
         Ok(time)
     }

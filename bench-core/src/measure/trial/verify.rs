@@ -1,10 +1,11 @@
 //! Fills the sources with known data, and checks each destination on the side that owns it.
 
+use super::payload_rows::PayloadRows;
 use crate::measure::atomics;
 use crate::measure::blocks::{self, BlockTable};
 use crate::measure::buffer::{Buffer, Storage};
 use crate::measure::fill_pattern::{self, FillPattern, Mismatch, Origins};
-use crate::measure::layout::{Layout, RowOrder, StridedRange};
+use crate::measure::layout::{Layout, Purpose, RowOrder, StridedRange};
 use crate::model::case::{Case, Op};
 use crate::model::memory::SrcDst;
 use crate::os::heartbeat::Heartbeat;
@@ -22,6 +23,9 @@ pub struct Verifier<'c> {
     rows: StridedRange,
     /// With `blocks`, the slot of the source that each slot of the destination is copied from.
     origins: Vec<u32>,
+    payload: Option<PayloadRows<'c>>,
+    /// The rows of each source that leave the CPU's caches after a refill.
+    evicted: StridedRange,
     round: u8,
     /// `order` is the row order of the messages since the last refill, and `since` is their number.
     order: RowOrder,
@@ -30,21 +34,57 @@ pub struct Verifier<'c> {
 
 type Buffers<'b> = &'b SrcDst<Option<Buffer>>;
 
+/// Returns the rows of a source that must not stay in the cache of the core that has filled them.
+///
+/// If that core has another L3 cache than the one that reads the source, the reader can go on fetching
+/// the lines from there in every iteration. On an AMD EPYC, that makes a copy of 2 MiB a quarter slower.
+/// A source that fits in the reader's L2 cache is not affected. One that a device reads is left alone,
+/// because a device does not bring it back into the cache.
+pub fn source_to_evict(case: &Case, layout: &Layout, is_copied_by_cpus: bool) -> StridedRange {
+    const FITS_IN_L2: usize = 256 << 10;
+    let rows = layout.rows.slice(0, layout.rotation.rows);
+    let is_read_by_the_other_core = is_copied_by_cpus
+        && case.op != Op::Put
+        && case.memory.both().iter().all(|memory| !memory.needs_cuda());
+    let is_evicted = is_read_by_the_other_core && rows.count * rows.len > FITS_IN_L2;
+    rows.slice(0, if is_evicted { rows.count } else { 0 })
+}
+
 impl<'c> Verifier<'c> {
     pub fn new(
         case: &'c Case,
         side: Side,
         layout: Layout,
+        evicted: StridedRange,
         seed: u64,
         heartbeat: &'c Heartbeat,
     ) -> Self {
         let (rows, order) = (layout.rows, layout.rotation);
         let origins = if case.has_blocks() { BlockTable::of(case).origins() } else { Vec::new() };
-        Self { case, side, seed, heartbeat, rows, origins, round: 0, order, since: 0 }
+        let payload = case.payload.as_ref().map(|payload| PayloadRows::new(payload, heartbeat));
+        Self {
+            case,
+            side,
+            seed,
+            heartbeat,
+            rows,
+            origins,
+            payload,
+            evicted,
+            round: 0,
+            order,
+            since: 0,
+        }
     }
 
     pub fn ran(&mut self, count: u64) {
         self.since += count;
+    }
+
+    /// The case's payload, unless this is a round of verification. Only putget's own pattern shows
+    /// stale and misplaced bytes.
+    fn payload(&self) -> Option<&PayloadRows<'c>> {
+        self.payload.as_ref().filter(|_| self.order.purpose == Purpose::Rotation)
     }
 
     /// The data in the source of one of `owner`'s threads.
@@ -61,25 +101,40 @@ impl<'c> Verifier<'c> {
     ) -> Result<()> {
         self.round += 1;
         (self.order, self.since) = (order, 0);
+        let rows = self.rows.slice(0, order.rows);
         for (thread, buffers) in threads.enumerate() {
-            if self.case.op.is_atomic() {
-                self.refill_words(buffers)?;
-                continue;
+            match self.payload() {
+                _ if self.case.op.is_atomic() => self.refill_words(buffers)?,
+                Some(payload) => {
+                    buffers.source.iter().try_for_each(|buffer| payload.fill(&**buffer, rows))?;
+                    buffers
+                        .destination
+                        .iter()
+                        .try_for_each(|buffer| payload.poison(&**buffer, rows))?;
+                }
+                None => self.refill_pattern(buffers, rows, thread)?,
             }
-            let rows = self.rows.slice(0, order.rows);
-            if let Some(source) = &buffers.source {
-                self.fill(source.as_ref(), rows, self.pattern(self.side, thread), &[])?;
+            for piece in self.evicted.pieces(PIECE) {
+                buffers.source.iter().for_each(|source| source.evict(piece));
+                self.heartbeat.beat();
             }
-            if let Some(destination) = &buffers.destination {
-                let poison = self.pattern(self.side.other(), thread).poison();
-                self.fill(
-                    destination.as_ref(),
-                    blocks::payload(self.case, rows),
-                    poison,
-                    &self.origins,
-                )?;
-                self.fill(destination.as_ref(), self.gaps(rows), poison, &[])?;
-            }
+        }
+        Ok(())
+    }
+
+    fn refill_pattern(&self, buffers: Buffers, rows: StridedRange, thread: usize) -> Result<()> {
+        if let Some(source) = &buffers.source {
+            self.fill(source.as_ref(), rows, self.pattern(self.side, thread), &[])?;
+        }
+        if let Some(destination) = &buffers.destination {
+            let poison = self.pattern(self.side.other(), thread).poison();
+            self.fill(
+                destination.as_ref(),
+                blocks::payload(self.case, rows),
+                poison,
+                &self.origins,
+            )?;
+            self.fill(destination.as_ref(), self.gaps(rows), poison, &[])?;
         }
         Ok(())
     }
@@ -152,6 +207,10 @@ impl<'c> Verifier<'c> {
     }
 
     fn check_data(&self, buffer: &dyn Storage, pattern: FillPattern) -> Result<()> {
+        if let Some(payload) = self.payload() {
+            let check = |rows| payload.check(buffer, rows, |offset| self.place_of(offset));
+            return self.used_rows().into_iter().try_for_each(check);
+        }
         let payload = self.used_rows().map(|rows| blocks::payload(self.case, rows));
         if let Some(Mismatch { first, wrong_bytes }) =
             self.compare(buffer, payload, pattern, &self.origins)?
@@ -253,5 +312,31 @@ impl<'c> Verifier<'c> {
             self.heartbeat.beat();
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::case::Mode;
+
+    #[test]
+    fn only_a_large_source_that_another_core_reads_is_evicted() {
+        let rows = |op, size, memory: &str, is_copied_by_cpus| {
+            let memory = SrcDst::parse(memory, str::parse).unwrap();
+            let case = Case { memory, ..Case::new("ucx", op, Mode::Bandwidth, size) };
+            source_to_evict(&case, &Layout::new(&case, 3, 8), is_copied_by_cpus).count
+        };
+        assert_eq!(
+            [rows(Op::Get, 1 << 20, "host", true), rows(Op::Send, 1 << 17, "huge", true)],
+            [3, 3]
+        );
+        let kept = [
+            rows(Op::Get, 4096, "host", true),
+            rows(Op::Put, 1 << 20, "host", true),
+            rows(Op::Get, 1 << 20, "host:cuda", true),
+            rows(Op::Get, 1 << 20, "host", false),
+        ];
+        assert_eq!(kept, [0; 4]);
     }
 }

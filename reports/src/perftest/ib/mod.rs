@@ -13,8 +13,9 @@ use serde_json::{Map, Value, json};
 use super::{MEBIBYTE, percentile_us};
 pub use setup::Setup;
 
-pub const RULE: &str =
-    "---------------------------------------------------------------------------------------";
+const RULE: &str = WIDE_RULE.split_at(87).0;
+const WIDE_RULE: &str = "-----------------------------------------------------------------------------\
+    --------------------------------------------------------------------------------------";
 pub const WAITING: &str = "
 ************************************
 * Waiting for client to connect... *
@@ -24,6 +25,8 @@ pub const WAITING: &str = "
 pub struct Style {
     pub gigabits: bool,
     pub hides_peak: bool,
+    /// Whether each row also has the results of each port, which are those of one thread.
+    pub reports_ports: bool,
     /// The side whose CPU use is added to each row, if any.
     pub cpu_use_of: Option<Side>,
     /// With `-C`, the CPU cycles in a microsecond.
@@ -37,6 +40,8 @@ pub struct Row {
     size: u64,
     iterations: u64,
     results: Results,
+    /// With `--report-per-port`, the bandwidth and the message rate of each port.
+    ports: Vec<(f64, f64)>,
     cpu_percent: Option<f64>,
     style: Style,
 }
@@ -58,6 +63,15 @@ impl Style {
         if self.gigabits { "Gb/sec" } else { "MiB/sec" }
     }
 
+    fn bytes_per_unit(&self) -> f64 {
+        if self.gigabits { 1e9 / 8.0 } else { MEBIBYTE }
+    }
+
+    /// The line above and below the table.
+    pub fn rule(&self) -> &'static str {
+        if self.reports_ports { WIDE_RULE } else { RULE }
+    }
+
     pub fn heading(&self, case: &Case) -> String {
         let unit = self.unit();
         let columns = match case.mode {
@@ -69,7 +83,9 @@ impl Style {
                   t_stdev[usec]   99% percentile[usec]   99.9% percentile[usec] "
                 .into(),
         };
-        columns + self.cpu_use_of.map_or("", |_| "    CPU_Util[%]")
+        let port = |number| format!("   BW Port{number}[{unit}]   MsgRate Port{number}[Mpps]");
+        let ports: String = (1..=2).filter(|_| self.reports_ports).map(port).collect();
+        columns + &ports + self.cpu_use_of.map_or("", |_| "    CPU_Util[%]")
     }
 
     /// Lists latencies as `-H` and `-U` do.
@@ -98,7 +114,8 @@ impl Style {
                 intervals: Vec::new(),
                 ..measurement.clone()
             };
-            let (heading, row) = (self.heading(case), self.row(case, &own)?.text());
+            let style = Self { reports_ports: false, ..self };
+            let (heading, row) = (style.heading(case), style.row(case, &own)?.text());
             Ok(format!("{RULE}\n\n {title} results: \n{RULE}\n{heading}\n{row}"))
         };
         let tables: Result<Vec<_>> =
@@ -109,9 +126,10 @@ impl Style {
     pub fn row(self, case: &Case, measurement: &Measurement) -> Result<Row> {
         let Measurement { iterations, operations, elapsed_ns, .. } = *measurement;
         let mean_ns = Interval { operations, elapsed_ns }.ns_per_operation();
+        let bandwidth = |ns: f64| case.size as f64 * 1e9 / ns / self.bytes_per_unit();
+        let rates = measurement.thread_ops_per_s.iter().filter(|_| self.reports_ports);
+        let ports = rates.map(|rate| (bandwidth(1e9 / rate), rate / 1e6)).collect();
         let results = if case.mode == Mode::Bandwidth {
-            let unit = if self.gigabits { 1e9 / 8.0 } else { MEBIBYTE };
-            let bandwidth = |ns: f64| case.size as f64 * 1e9 / ns / unit;
             let times = measurement.intervals.iter().map(Interval::ns_per_operation);
             let peak = if self.hides_peak { 0.0 } else { bandwidth(times.fold(mean_ns, f64::min)) };
             Results::Bandwidth { peak, average: bandwidth(mean_ns), rate: 1e3 / mean_ns }
@@ -134,7 +152,7 @@ impl Style {
             .cpu_use_of
             .map(|side| 100.0 * measurement.sides[side].cpu_use / f64::from(case.threads));
         let iterations = iterations / if case.bidirectional { 2 } else { 1 };
-        Ok(Row { size: case.size, iterations, results, cpu_percent, style: self })
+        Ok(Row { size: case.size, iterations, results, ports, cpu_percent, style: self })
     }
 }
 
@@ -155,6 +173,17 @@ impl Row {
             return format!("{value:.6}");
         }
         let cells = match self.results {
+            Results::Bandwidth { peak, average, rate } if self.ports.len() == 2 => {
+                let port = |(bandwidth, rate): (f64, f64)| {
+                    format!("{bandwidth:<7.2}            {rate:<7.6}")
+                };
+                format!(
+                    " {size:<7}    {iterations:<10}     {peak:<7.2}            {average:<7.2}\t\t   \
+                     {rate:<7.6}        {}              {}",
+                    port(self.ports[0]),
+                    port(self.ports[1])
+                )
+            }
             Results::Bandwidth { peak, average, rate } if self.style.gigabits && average < 0.1 => {
                 format!(
                     " {size:<7}    {iterations}           {peak:<7.6}            {average:<7.6}            \

@@ -60,7 +60,8 @@ impl Setup<'_> {
         let both = if self.case.bidirectional { "Bidirectional " } else { "" };
         let list = if self.count("post-list") > 1 { "Post List " } else { "" };
         let kind = if self.case.mode == Mode::Bandwidth { "BW" } else { "Latency" };
-        format!("{verb} {both}{list}{kind} Test")
+        let group = if self.is_multicast() { "Multicast " } else { "" };
+        format!("{verb} {both}{list}{kind} {group}Test")
     }
 
     fn connection(&self) -> &'static str {
@@ -120,6 +121,10 @@ impl Setup<'_> {
         details.into_iter().filter_map(|(label, key, value, unit)| Some((label, key, value?, unit)))
     }
 
+    fn is_multicast(&self) -> bool {
+        self.option("multicast").is_some()
+    }
+
     fn uses_cm(&self) -> bool {
         self.option("connect") == Some("rdma-cm")
     }
@@ -136,9 +141,12 @@ impl Setup<'_> {
         if matches!(self.case.op, Op::Put | Op::Get) && !self.uses_cm() {
             rest += &format!(" RKey {} VAddr {}", hex_of("key", 8), hex_of("address", 16));
         }
-        if let Some(gid) = self.links[side].get("gid").and_then(|gid| gid.parse::<Ipv6Addr>().ok())
+        let gid = |name| self.links[side].get(name)?.parse::<Ipv6Addr>().ok();
+        if let Some((label, gid)) =
+            gid("mgid").map(|gid| ("MGID", gid)).or(Some("GID").zip(gid("gid")))
         {
-            rest += &format!("\n GID: {}", gid.octets().map(|byte| format!("{byte:02}")).join(":"));
+            let bytes = gid.octets().map(|byte| format!("{byte:02}"));
+            rest += &format!("\n {label}: {}", bytes.join(":"));
         }
         let line = |queue_pair: &str| {
             let numbers: [&str; 2] = queue_pair.split_once(':').unwrap_or_default().into();
@@ -155,11 +163,15 @@ impl Setup<'_> {
             .collect()
     }
 
+    /// The text up to the rule above the table.
     pub fn text(&self) -> String {
         let (title, device) = (self.title(), self.fact("device"));
         let mut text = format!("{RULE}\n                    {title}\n");
         if self.option("wait") == Some("event") {
             text += &format!(" Test with events. Using {device}_comp0\n");
+        }
+        if self.is_multicast() {
+            text += " MultiCast runs on UD!\n";
         }
         let (qps, connection) = (self.queue_pairs(), self.connection());
         let (dual, srq) = (self.switch_of("second-port"), self.switch_of("srq"));
@@ -174,7 +186,7 @@ impl Setup<'_> {
             text += &format!(" {label:width$}: {value}{unit}\n");
         }
         let (mine, theirs) = (self.addresses(self.side), self.addresses(self.side.other()));
-        format!("{text}{RULE}\n{mine}{theirs}{RULE}")
+        format!("{text}{RULE}\n{mine}{theirs}")
     }
 
     pub(super) fn json(&self) -> Value {

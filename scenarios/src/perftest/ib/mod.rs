@@ -8,11 +8,13 @@ use std::path::PathBuf;
 use bench_core::measure::backend::Descriptor;
 use bench_core::model::case::{Case, Mode, Op};
 use bench_core::model::memory::{Memory, MemoryKind, SrcDst};
+use bench_core::model::payload::Payload;
 use bench_core::model::side::Settings;
 use bench_core::{Side, Sides};
 
-use super::flags::{self, Common, Phrases, Request, Scope};
+use super::flags::{self, Common, ParsedFlag, Phrases, Request, Scope};
 use crate::entry::{ScenarioError, SourceLocation};
+use crate::values;
 use parameters::{
     check, connections, counters, lists_latencies, memory, options, sizes, test, warnings,
 };
@@ -35,6 +37,7 @@ pub fn phrases() -> Phrases {
         ("`size`", "-s"),
         ("`working-set`", "-s"),
         ("`rate`", "--rate_limit"),
+        ("`gap`", "--latency_gap"),
         ("set gid-index", "set -x"),
         ("qp-type=rc", "-c RC"),
     ]);
@@ -53,6 +56,7 @@ pub struct Command {
     pub numa_node: Option<u32>,
     pub reports_cpu_use: bool,
     pub reports_both: bool,
+    pub reports_ports: bool,
     pub prints_sorted: bool,
     pub prints_unsorted: bool,
     pub in_cycles: bool,
@@ -137,6 +141,7 @@ impl Command {
             numa_node: numa_node.map(|node| node as u32),
             reports_cpu_use: common.has("--cpu_util"),
             reports_both: common.has("--report-both"),
+            reports_ports: common.has("--report-per-port") && common.has("-O"),
             prints_sorted: lists && common.has("-H"),
             prints_unsorted: lists && common.has("-U"),
             in_cycles: common.has("-C"),
@@ -154,6 +159,14 @@ impl Command {
             test,
             common,
         }))
+    }
+
+    /// Reads the file that `--payload_file_path` names. Only the client calls this, so that it cannot
+    /// make a server read a file.
+    pub fn payload(&self) -> Result<Option<Payload>, ScenarioError> {
+        let read = |parsed: &ParsedFlag| values::payload_file(parsed.value.as_ref());
+        let payload = self.common.last("--payload_file_path").map(read).transpose();
+        payload.map_err(|message| SourceLocation::CommandLine.error(message))
     }
 
     /// Returns the client's test as one case for each size, with each end's own settings.

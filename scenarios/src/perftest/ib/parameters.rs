@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bench_core::Sides;
 use bench_core::measure::backend::Descriptor;
-use bench_core::model::case::{Case, MAX_KEPT_SAMPLES, Mode, Op, TrialLength, WINDOWS};
+use bench_core::model::case::{Case, MAX_GAP, MAX_KEPT_SAMPLES, Mode, Op, TrialLength, WINDOWS};
 use bench_core::model::memory::{Memory, MemoryKind};
 use bench_core::model::options::Values;
 use bench_core::model::rate::Rate;
@@ -36,7 +36,9 @@ pub fn check(parsed: &ParsedFlag, op: Op, mode: Mode) -> Result<(), String> {
         "-b" | "-q" | "-l" | "-N" | "-w" | "-y" | "-O" | "--rate_limit" if is_latency => {
             "bandwidth tests"
         }
-        "--send_with_imm" if op != Op::Send => "ib_send_bw and ib_send_lat",
+        "--latency_gap" if !is_latency => "latency tests",
+        "--payload_file_path" if op.is_atomic() => "tests of writes, reads and sends",
+        "--send_with_imm" | "-g" | "-M" if op != Op::Send => "ib_send_bw and ib_send_lat",
         "-a" if op.is_atomic() => "tests of writes, reads and sends",
         "-I" if pulls => "writes and sends",
         "-o" if !pulls => "reads and atomics",
@@ -107,9 +109,16 @@ pub fn test(common: &Common, op: Op, mode: Mode, verbs: &Descriptor) -> Result<C
     let swaps = choice("-A", &["FETCH_AND_ADD", "CMP_AND_SWAP"])? == Some("CMP_AND_SWAP");
     let mut case = Case::new("verbs", if swaps { Op::CompareSwap } else { op }, mode, 8);
     (case.bidirectional, case.rate) = (common.has("-b"), rate_limit(common)?);
+    let gap = number("--latency_gap", 0..=MAX_GAP.as_micros() as u64)?;
+    case.gap = gap.filter(|&gap| gap > 0).map(Duration::from_micros);
 
     let mut options = options(common, Scope::Test, verbs)?;
-    match choice("-c", &["RC", "UD", "UC", "XRC", "DC", "SRD"])? {
+    let connection = choice("-c", &["RC", "UD", "UC", "XRC", "DC", "SRD"])?;
+    if common.has("-g") {
+        let group = common.last("-M").map_or("on", |parsed| &parsed.value);
+        options.insert("multicast".into(), group.into());
+    }
+    match common.has("-g").then_some("UD").or(connection) {
         None | Some("RC") => {}
         Some(kind @ ("UC" | "UD")) if !connections(op).contains(&kind) => {
             let ops = if kind == "UC" { "writes and sends" } else { "sends" };
@@ -204,6 +213,7 @@ pub fn counters(common: &Common) -> Result<Vec<String>, String> {
 pub fn warnings(common: &Common, test: &Case) -> Vec<String> {
     let (endless, is_latency) = (common.has("--run_infinitely"), test.mode == Mode::Latency);
     let receives = test.op == Op::Send || common.has("--write_with_imm") || test.is_ping_pong();
+    let is_ud = common.last("-c").is_some_and(|parsed| parsed.value.eq_ignore_ascii_case("UD"));
     let listing = "it applies only to a latency test of -n iterations";
     let idle = [
         ("-z", true, "putget's two ends always talk over TCP"),
@@ -221,6 +231,9 @@ pub fn warnings(common: &Common, test: &Case) -> Vec<String> {
         ("--use-srq", !receives, "this test posts no receives"),
         ("--recv_post_list", !receives, "this test posts no receives"),
         ("--report-both", !test.bidirectional, "it applies only with -b"),
+        ("--report-per-port", !common.has("-O"), "it applies only with -O"),
+        ("-M", !common.has("-g"), "it applies only with -g"),
+        ("-c", common.has("-g") && !is_ud, "multicast always runs over UD"),
         ("-H", !is_latency || !lists_latencies(common), listing),
         ("-U", !is_latency || !lists_latencies(common), listing),
         ("-C", !is_latency || common.has("-D") || endless, listing),

@@ -30,12 +30,16 @@ pub const FLAGS: &[Flag] = &[
     test("-I --inline_size", "BYTES", "the largest message sent inline [0; for latency 220]"),
     test("-b --bidirectional", "", "both ends send, and the results are sums"),
     test("-R --rdma_cm", "", "connect queue pairs with rdma_cm"),
-    test("-z --comm_rdma_cm", "", "no effect: the ends always talk over TCP"),
+    test("-z --comm_rdma_cm --com_rdma_cm", "", "no effect: the ends always talk over TCP"),
     test("-A --atomic_type", "TYPE", "FETCH_AND_ADD or CMP_AND_SWAP [FETCH_AND_ADD]"),
     test("--write_with_imm", "", "write with an immediate, as ib_write_lat always does"),
     test("--send_with_imm", "", "send with an immediate"),
     test("--use-srq", "", "the queue pairs share one receive queue"),
     test("-O --dualport", "", "a second thread runs the same test on port 2"),
+    test("-g --mcg", "", "send datagrams to a new multicast group, on RoCE"),
+    test("-M --MGID", "GID", "to this group instead, as 16 bytes with colons or an IP address"),
+    test("--latency_gap", "MICROSECONDS", "pause before each iteration, without timing the pause"),
+    test("--payload_file_path", "FILE", "fill the messages with its words, such as 0xdeadbeef"),
     test("--reversed", "", "the server starts the operations"),
     test("--rate_limit", "RATE", "of each direction, kept by software"),
     test("--rate_units", "UNIT", "g for Gb/sec, M for MiB/sec or p for messages a second [g]"),
@@ -79,6 +83,7 @@ pub const FLAGS: &[Flag] = &[
     own("--disable_numa", "", "no effect: each thread is always pinned"),
     own("--cpu_util", "", "add the share of time that this end's thread ran"),
     own("--report-both", "", "with -b, also print each direction"),
+    own("--report-per-port", "", "with -O, also print each port"),
     own("-H --report-histogram --report-histogrm", "", "print every latency, sorted"),
     own("-U --report-unsorted", "", "print every latency, in order; on the client"),
     own("-C --report-cycles", "", "latencies in CPU cycles"),
@@ -107,19 +112,16 @@ pub const FLAGS: &[Flag] = &[
     own("-V --version", "", "print putget's version"),
     HELP,
     lacking(
-        "--latency_gap",
-        "for latency at a fixed rate use `putget run --transport verbs --rate RATE`",
-    ),
-    lacking("--payload_file_path", "putget fills the buffers with a pattern that it can verify"),
-    lacking(
         "--use_rocm --use_rocm_dmabuf --use_neuron --use_neuron_dmabuf --use_hl --use_mlu \
          --use_mlu_dmabuf --use_musa --use_musa_bus_id --use_musa_dmabuf --use_musa_pcie_mapping \
          --use_opencl --opencl_platform_id --use_ib_dm_dmabuf --use_cuda_pcie_mapping \
          --gpu_touch --mmap --mmap-offset --use-null-mr",
         "buffers can be in host memory, in huge pages (--use_hugepages) or on a GPU (--use_cuda)",
     ),
-    lacking("--report-per-port", "run one test for each port, with -i"),
-    lacking("-g --mcg -M --MGID --connectionless", "the nearest is -c UD to one server"),
+    lacking(
+        "--connectionless",
+        "a server cannot verify messages from a client that it does not know",
+    ),
     lacking(
         "-B -E -J -j -K -k -Y -Z -P -v -G --source_mac --dest_mac --dest_ip \
          --source_port --dest_port --ethertype --server --client --mac_fwd --use_rss \
@@ -129,7 +131,7 @@ pub const FLAGS: &[Flag] = &[
         "it is for raw Ethernet, and the nearest test is ib_send_bw -c UD",
     ),
     lacking(
-        "--no_lock --unsolicited_write --use_ooo --no_enhanced_reorder --congest_type \
+        "--no_lock --unsolicited_write --use_ooo --no_enhanced_reorder --congest_type --inline_recv \
          --log_dci_streams --log_active_dci_streams --tph_mem --cpu_id --ph --sig_offload \
          --sig_before --aes_xts --aes_block_size --encrypt_on_tx --kek_path --credentials_path \
          --data_enc_keys_number --data_enc_key_app_path",

@@ -1,6 +1,8 @@
-//! One thread's loops: ping-pong, one at a time, and a sliding window.
+//! One thread's loops. This file has the steps that they share, the loop for one operation at a time,
+//! and the sliding window.
 
 mod paced;
+mod ping_pong;
 
 use std::collections::VecDeque;
 
@@ -69,8 +71,6 @@ pub struct TimedLoop<L: Link> {
     /// How long the link's device has worked in the timed batches, by its own clock.
     timed_device_ns: u64,
     timed_request_times: Option<RequestTimes>,
-    /// The samples of the timed batches. While one runs, this is swapped with `in_flight.samples`.
-    timed_samples: Samples,
 }
 
 fn outbound_work(case: &Case, at: usize) -> WorkRequest {
@@ -125,9 +125,10 @@ impl<L: Link> TimedLoop<L> {
             std::iter::repeat_n(WorkRequest::Flush, flushes),
         )?;
 
+        let samples = Samples::keeping(case.effort.kept_samples as usize);
         Ok(Self {
             link,
-            in_flight: InFlight::new(inbound.end_request_id(), flush.end_request_id()),
+            in_flight: InFlight::new(inbound.end_request_id(), flush.end_request_id(), samples),
             inbound,
             outbound,
             flush,
@@ -145,24 +146,15 @@ impl<L: Link> TimedLoop<L> {
             notifications_taken: [0; Notification::COUNT],
             timed_device_ns: 0,
             timed_request_times: None,
-            timed_samples: Samples::keeping(case.effort.kept_samples as usize),
         })
     }
 
-    /// Makes one pass of a waiting loop: polls the link, posts receives and runs the watchdog.
+    /// Makes one pass of a waiting loop: polls the link and posts receives.
     #[inline(always)]
     fn turn(&mut self, watchdog: &mut Watchdog) -> Result<()> {
-        self.link.poll(|request_id| self.in_flight.close(request_id))?;
+        self.in_flight.poll(&mut self.link, watchdog)?;
         self.in_flight.latest = UNTIMED;
-        if self.serves {
-            self.serve()?;
-        }
-        watchdog.spin(|| self.progress())
-    }
-
-    #[inline(always)]
-    fn progress(&self) -> u64 {
-        self.in_flight.finished + self.in_flight.received + self.link.progress()
+        if self.serves { self.serve() } else { Ok(()) }
     }
 
     #[inline(always)]
@@ -214,34 +206,21 @@ impl<L: Link> TimedLoop<L> {
         Ok(true)
     }
 
-    /// Waits for one message or announced put of a ping-pong.
+    /// Posts this side's next operation, without timing it.
     #[inline(always)]
-    fn receive(&mut self, watchdog: &mut Watchdog) -> Result<()> {
-        while !self.try_receive()? {
-            self.turn(watchdog)?;
-        }
-        self.wait(watchdog, |timed_loop| timed_loop.in_flight.awaited == 0)
-    }
-
-    /// Posts this side's next operation. Unless `since` is `UNTIMED`, the time from `since` to its
-    /// completion is recorded as a sample.
-    #[inline(always)]
-    fn post(&mut self, watchdog: &mut Watchdog, since: Ticks, more: bool) -> Result<()> {
-        while !self.try_post(since, more)? {
+    fn post(&mut self, watchdog: &mut Watchdog, more: bool) -> Result<()> {
+        while !self.try_post(self.outbound.request_id(), UNTIMED, more)? {
             self.turn(watchdog)?;
         }
         Ok(())
     }
 
+    /// Tries to post this side's next operation, which has this id. Unless `since` is `UNTIMED`, the
+    /// time from `since` to its completion is recorded as a sample.
     #[inline(always)]
-    fn try_post(&mut self, since: Ticks, more: bool) -> Result<bool> {
-        let request_id = self.outbound.request_id();
-        match self.outbound.post(&mut self.link, more)? {
-            PostStatus::Done => self.in_flight.finish(since),
-            PostStatus::Pending => self.in_flight.open(request_id, since),
-            PostStatus::Busy => return Ok(false),
-        }
-        Ok(true)
+    fn try_post(&mut self, request_id: RequestId, since: Ticks, more: bool) -> Result<bool> {
+        let status = self.outbound.post(&mut self.link, more)?;
+        Ok(self.in_flight.note_post(status, request_id, since))
     }
 
     #[inline(always)]
@@ -289,82 +268,52 @@ impl<L: Link> TimedLoop<L> {
     }
 
     /// Returns the clock reading from which the iteration is timed, or `UNTIMED` if it is not
-    /// sampled. In an open loop, it first waits until the iteration is due.
+    /// sampled. In a paced loop, it first waits until the iteration is due.
     #[inline(always)]
-    fn begin(&mut self, watchdog: &mut Watchdog, iteration: u64) -> Result<Ticks> {
-        if let Some(scheduled) = self.sampler.scheduled(iteration) {
-            loop {
-                let now = watchdog.clock.now();
-                // Waiting for the schedule is not a stall, so the clock itself counts as progress.
-                watchdog.at(now, now)?;
-                if now >= scheduled {
-                    self.sampler.started(scheduled, now);
-                    return Ok(scheduled);
-                }
-                self.turn(watchdog)?;
+    fn begin(&mut self, watchdog: &mut Watchdog, iteration: impl FnOnce() -> u64) -> Result<Ticks> {
+        let now = if self.sampler.times_back_to_back() {
+            // One clock reading ends a sample and starts the next. The next sample therefore
+            // includes the time to record the previous one.
+            match std::mem::replace(&mut self.in_flight.latest, UNTIMED) {
+                UNTIMED => self.in_flight.clock.now(),
+                latest => latest,
             }
-        }
-        if !self.sampler.sample_due() {
+        } else if !self.sampler.sample_due() {
             return Ok(UNTIMED);
-        }
-        // When every operation is timed, one clock reading ends a sample and starts the next. The
-        // next sample therefore includes the time to record the previous one.
-        let now = match std::mem::replace(&mut self.in_flight.latest, UNTIMED) {
-            latest if latest != UNTIMED && self.sampler.times_all() => latest,
-            _ => watchdog.clock.now(),
+        } else if self.sampler.is_paced() {
+            return self.wait_until_due(watchdog, iteration());
+        } else {
+            self.in_flight.clock.now()
         };
-        watchdog.at(now, self.progress())?;
+        watchdog.at(now, || self.in_flight.progress(&self.link))?;
         Ok(now)
-    }
-
-    fn ping(&mut self, watchdog: &mut Watchdog, count: u64) -> Result<()> {
-        for iteration in 0..count {
-            let since = self.begin(watchdog, iteration)?;
-            let sent = if self.sampler.is_open_loop() { watchdog.clock.now() } else { since };
-            self.post(watchdog, UNTIMED, false)?;
-            self.receive(watchdog)?;
-            if since != UNTIMED {
-                // Only the round trip is halved: time spent behind schedule counts in full.
-                let clock = &watchdog.clock;
-                self.in_flight.latest = clock.now();
-                let round_trip = clock.nanoseconds(sent, self.in_flight.latest);
-                self.in_flight.samples.record(clock.nanoseconds(since, sent) + round_trip / 2);
-            }
-            self.drain(watchdog)?;
-        }
-        Ok(())
-    }
-
-    fn pong(&mut self, watchdog: &mut Watchdog, count: u64) -> Result<()> {
-        for _ in 0..count {
-            self.receive(watchdog)?;
-            self.drain(watchdog)?;
-            self.post(watchdog, UNTIMED, false)?;
-        }
-        self.drain(watchdog)
     }
 
     fn one_at_a_time(&mut self, watchdog: &mut Watchdog, count: u64) -> Result<()> {
         for iteration in 0..count {
-            let since = self.begin(watchdog, iteration)?;
-            self.post(watchdog, UNTIMED, self.delivery_check == DeliveryCheck::Flush)?;
+            let since = self.begin(watchdog, || iteration)?;
+            self.post(watchdog, self.delivery_check == DeliveryCheck::Flush)?;
             self.prove_arrival(watchdog)?;
             self.in_flight.sample(since);
         }
         Ok(())
     }
 
+    #[inline(never)]
     fn slide(&mut self, watchdog: &mut Watchdog, count: u64) -> Result<()> {
-        let closed_loop = !self.sampler.is_open_loop();
-        for iteration in 0..count {
-            self.wait(watchdog, |timed_loop| {
-                timed_loop.in_flight.posted < timed_loop.window
-                    && timed_loop.in_flight.is_free(timed_loop.outbound.request_id())
-            })?;
-            let since = self.begin(watchdog, iteration)?;
-            let more =
-                closed_loop && iteration + 1 < count && self.in_flight.posted + 1 < self.window;
-            self.post(watchdog, since, more)?;
+        let window = self.window;
+        // While fewer than this many operations are in flight, another post follows at once.
+        let most_before_more = if self.sampler.is_paced() { 0 } else { window - 1 };
+        for left in (0..count).rev() {
+            let request_id = self.outbound.request_id();
+            while self.in_flight.posted >= window || !self.in_flight.is_free(request_id) {
+                self.turn(watchdog)?;
+            }
+            let since = self.begin(watchdog, || count - 1 - left)?;
+            let more = left > 0 && self.in_flight.posted < most_before_more;
+            while !self.try_post(request_id, since, more)? {
+                self.turn(watchdog)?;
+            }
         }
         self.prove_arrival(watchdog)
     }
@@ -384,6 +333,7 @@ impl<L: Link> TimedLoop<L> {
         self.sampler.begin(batch, &watchdog.clock, start);
         self.in_flight.latest = UNTIMED;
         match self.role {
+            Role::Ping if self.sampler.is_paced() => self.paced_ping(watchdog, batch.count)?,
             Role::Ping => self.ping(watchdog, batch.count)?,
             Role::Pong => self.pong(watchdog, batch.count)?,
             Role::OneAtATime => self.one_at_a_time(watchdog, batch.count)?,
@@ -391,7 +341,7 @@ impl<L: Link> TimedLoop<L> {
             Role::PacedWindow => self.paced_window(watchdog, batch.count)?,
             Role::Passive => {}
         }
-        let end = watchdog.clock.now();
+        let end = watchdog.clock.now() - self.sampler.paused;
 
         if self.serves {
             self.wait(watchdog, |timed_loop| {
@@ -414,25 +364,18 @@ impl<L: Link> TimedLoop<L> {
 
 impl<L: Link> DynTimedLoop for TimedLoop<L> {
     fn run(&mut self, batch: &Batch, watchdog: &mut Watchdog) -> Result<BatchTime> {
-        // Untimed batches also take samples, to warm up that code, but they record into a spare
-        // histogram.
-        if batch.timed {
-            std::mem::swap(&mut self.in_flight.samples, &mut self.timed_samples);
-            if self.in_flight.samples.histogram.samples() == 0 {
-                self.in_flight.samples.histogram.reset();
-            }
-        }
+        self.in_flight.samples.begin_batch(batch);
         let device_ns = self.link.device_ns().unwrap_or_default();
         self.link.begin_batch(batch.order, batch.count)?;
         let before = allocations::on_this_thread();
         let time = self.run_batch(batch, watchdog)?;
         let allocated = allocations::on_this_thread() - before;
         self.link.end_batch()?;
+        self.in_flight.samples.end_batch();
         if let Some(times) = self.link.take_request_times().filter(|_| batch.timed) {
             self.timed_request_times = Some(self.timed_request_times.unwrap_or_default() + times);
         }
         if batch.timed {
-            std::mem::swap(&mut self.in_flight.samples, &mut self.timed_samples);
             self.timed_device_ns += self.link.device_ns().unwrap_or_default() - device_ns;
         }
         if batch.timed && allocated > 0 {
@@ -449,7 +392,7 @@ impl<L: Link> DynTimedLoop for TimedLoop<L> {
     }
 
     fn samples(&self) -> &Samples {
-        &self.timed_samples
+        &self.in_flight.samples
     }
 
     fn completion(&self) -> Completion {

@@ -130,7 +130,15 @@ pub fn uct<'a>(bench: &'a Bench, ucx: &Ucx) -> Vec<Matchup<'a>> {
         let theirs = format!("-t {test} -x {tl} -d {device} -D {layout}");
         let runners = vec![bench.putget(&stack, &ours), bench.ucx_perftest(&stack, size, &theirs)];
         let name = format!("uct {} {tl} {test} {layout} {}", ucx.version, format_size(size));
-        duel(name, unit(mode, size), runners, "ucx_perftest", LEVEL)
+        let mut matchup = duel(name, unit(mode, size), runners, "ucx_perftest", LEVEL);
+        // These two are one cache line's way between the cores, and little else.
+        if tl == "posix" && matches!(test, "put_lat" | "add_lat") {
+            matchup.runners.push(bare::ping_pong(bench.cpus));
+            matchup
+                .rows
+                .push(Row::new("against a bare loop", Unit::Time(8), "", "bare", LEVEL).aside());
+        }
+        matchup
     };
     TESTS.into_iter().map(matchup).collect()
 }
@@ -173,8 +181,10 @@ pub fn mercury<'a>(bench: &'a Bench, prefix: &Path) -> Vec<Matchup<'a>> {
     {
         for (tool, op, size, window) in TESTS {
             let load = format!("--size {size} --window {window} --working-set {window}x");
+            // The hg_bw tools send their bulk handles before they start the clock.
+            let handle = if op == "rpc" { "" } else { "--option bulk-handle=once" };
             let flags = format!(
-                "--transport mercury --op {op} --mode bandwidth {load} --option protocol={protocol}"
+                "--transport mercury --op {op} --mode bandwidth {load} --option protocol={protocol} {handle}"
             );
             let runners = vec![
                 bench.putget(&stack, &flags),

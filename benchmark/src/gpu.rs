@@ -27,6 +27,7 @@ fn puts(flags: &str, engines: &[&str]) -> String {
 pub fn all<'a>(bench: &'a Bench, nvbandwidth: &'a Path, ucx: Option<&Ucx>) -> Vec<Matchup<'a>> {
     let mut matchups = vec![large(bench, nvbandwidth), pcie(bench, nvbandwidth), small(bench)];
     matchups.extend(ucx.map(|ucx| against_ucx(bench, &Stack::under(&ucx.prefix))));
+    matchups.extend(ucx.map(|ucx| against_uct(bench, &Stack::under(&ucx.prefix))));
     matchups
 }
 
@@ -146,4 +147,19 @@ fn against_ucx<'a>(bench: &'a Bench, ucx: &Stack) -> Matchup<'a> {
         ..Row::new(&format!("put {ours}"), Unit::Bandwidth, ours, "", 1.0)
     });
     Matchup { name: "gpu ucx_perftest cuda:cuda".into(), runners, rows }
+}
+
+fn against_uct<'a>(bench: &'a Bench, ucx: &Stack) -> Matchup<'a> {
+    let ours = format!(
+        "--transport uct --option tl=cuda_ipc --op put --mode bandwidth --memory cuda \
+         --size 4KiB,{TENSOR} --working-set 1x"
+    );
+    let (mut runners, mut rows) = (vec![bench.putget(ucx, &ours)], Vec::new());
+    for (size, bytes) in [("4KiB", 4096), ("588KiB", TENSOR)] {
+        let theirs = "-t put_bw -x cuda_ipc -d cuda -D zcopy -m cuda -O 32";
+        runners.push(bench.ucx_perftest(ucx, bytes, theirs));
+        let peer = format!("put_bw {bytes}");
+        rows.push(Row::new(&format!("put_bw {size}"), Unit::Bandwidth, size, &peer, LEVEL));
+    }
+    Matchup { name: "gpu uct cuda_ipc".into(), runners, rows }
 }

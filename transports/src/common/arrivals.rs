@@ -1,12 +1,13 @@
 //! Detects the arrival of announced puts one at a time, by counting them or by a flag byte after each
 //! row.
 
-use std::arch::asm;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bench_core::measure::link::PostStatus;
 use bench_core::measure::link_config::LinkConfig;
+
+use crate::memory::cache::{CACHE_LINE, prefetch_for_write};
 
 /// Counts the arrived puts or messages that have been reported to the loops.
 #[derive(Default)]
@@ -69,16 +70,9 @@ impl MappedFlag {
     /// latency. The line is therefore fetched now, while the put runs.
     #[inline(always)]
     pub fn after(data: usize, size: usize) -> Self {
-        const CACHE_LINE: usize = 64;
         let address = data + size;
         if size >= CACHE_LINE {
-            // SAFETY: a prefetch changes no register and no memory, and never faults.
-            unsafe {
-                #[cfg(target_arch = "x86_64")]
-                asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags));
-                #[cfg(target_arch = "aarch64")]
-                asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, preserves_flags));
-            }
+            prefetch_for_write(address);
         }
         Self(address as *mut u8)
     }

@@ -162,21 +162,11 @@ impl Storage for HostBuffer {
         Ok(())
     }
 
-    /// A non-temporal store writes its line to memory, and removes it from every cache.
     #[cfg(target_arch = "x86_64")]
     fn evict(&self, rows: StridedRange) {
-        use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
-        const WORD: usize = size_of::<__m128i>();
-        let start = within(self, rows.start, rows.end() - rows.start);
-        let end = start + rows.end() - rows.start;
-        // SAFETY: each word is aligned and inside the buffer, and no transfer is in flight.
-        unsafe {
-            for word in start.div_ceil(WORD)..end / WORD {
-                let word = (word * WORD) as *mut __m128i;
-                _mm_stream_si128(word, word.read_volatile());
-            }
-            _mm_sfence();
-        }
+        let len = rows.end() - rows.start;
+        // SAFETY: the range is inside the buffer, and no transfer is in flight.
+        unsafe { super::cache::evict(within(self, rows.start, len), len) }
     }
 
     fn check(

@@ -1,5 +1,6 @@
 //! The allocators for every memory kind, which all back ends share.
 
+pub mod cache;
 mod descriptors;
 mod device;
 mod host;

@@ -11,9 +11,9 @@ use bench_core::Result;
 use bench_core::measure::oob::OobChannel;
 
 use crate::common::mailbox::{LINE, Shared, counter};
+use crate::memory::cache::CACHE_LINE;
 use crate::memory::copy;
 
-const CACHE_LINE: usize = 64;
 /// A fragment is small enough that the two copies of a large message overlap and stay in the cache.
 const MAX_FRAGMENT: usize = 32 << 10;
 const RING_BYTES: usize = 512 << 10;
@@ -63,25 +63,44 @@ impl Ring {
     /// `from` must point to `size` bytes of valid host memory.
     #[inline(always)]
     pub unsafe fn write(&mut self, from: usize) -> bool {
+        // The core's store buffer limits how many small messages are on their way, so a message of one
+        // cell skips the stores that keep the position within a message.
+        if self.size == self.fragment {
+            // SAFETY: the caller's promise.
+            return unsafe { self.write_cell(from, self.size) };
+        }
         while self.writer.bytes < self.size {
-            if self.writer.cells - self.emptied == self.cells {
-                // SAFETY: the counter is the first word of the region.
-                self.emptied = unsafe { counter(self.shared.local) }.load(Acquire);
-                if self.writer.cells - self.emptied == self.cells {
-                    return false;
-                }
-            }
-            let cell = self.cell(self.shared.remote, &self.writer);
             let len = self.fragment.min(self.size - self.writer.bytes);
-            self.writer.cells += 1;
-            // SAFETY: the cell is inside the region, holds a fragment, and has been emptied.
-            unsafe {
-                copy(from + self.writer.bytes, cell + self.header, len);
-                counter(cell).store(self.writer.cells, Release);
+            // SAFETY: the fragment is a part of the message.
+            if !unsafe { self.write_cell(from + self.writer.bytes, len) } {
+                return false;
             }
             self.writer.bytes += len;
         }
         self.writer.bytes = 0;
+        true
+    }
+
+    /// Fills the next cell, and returns `false` if it has not been emptied yet.
+    ///
+    /// # Safety
+    /// `from` must point to `len` bytes of valid host memory, which are at most a fragment.
+    #[inline(always)]
+    unsafe fn write_cell(&mut self, from: usize, len: usize) -> bool {
+        if self.writer.cells - self.emptied == self.cells {
+            // SAFETY: the counter is the first word of the region.
+            self.emptied = unsafe { counter(self.shared.local) }.load(Acquire);
+            if self.writer.cells - self.emptied == self.cells {
+                return false;
+            }
+        }
+        let cell = self.cell(self.shared.remote, &self.writer);
+        self.writer.cells += 1;
+        // SAFETY: the cell is inside the region, holds a fragment, and has been emptied.
+        unsafe {
+            copy(from, cell + self.header, len);
+            counter(cell).store(self.writer.cells, Release);
+        }
         true
     }
 

@@ -16,7 +16,7 @@ use bench_core::measure::layout::RowOrder;
 use bench_core::measure::link::{Link, Notification, PostStatus, RequestId, WorkRequest};
 use bench_core::measure::link_config::LinkConfig;
 use bench_core::measure::oob::OobChannel;
-use bench_core::model::case::{Mode, Op};
+use bench_core::model::case::Op;
 use bench_core::model::memory::{Memory, MemoryKind, SrcDst};
 use bench_core::model::path::{DataPath, Lane};
 use bench_core::model::record::Completion;
@@ -178,10 +178,6 @@ impl MercuryLink {
             _ => None,
         };
         let is_own = Protocol(class.protocol.clone()).is_own();
-        let is_stream = case.mode == Mode::Bandwidth
-            && case.rate.is_none()
-            && !case.bidirectional
-            && !case.has_blocks();
         let is_client = match case.op {
             Op::Rendezvous => (config.side == Side::Initiator) == (scheme == Scheme::Pull),
             op => op == Op::Rpc,
@@ -198,7 +194,7 @@ impl MercuryLink {
             memory: case.memory,
             has_blocks: case.has_blocks(),
             bulk_rpc: if is_known { KNOWN_BULK } else { BULK },
-            moderates: is_stream && is_client && is_own,
+            moderates: case.is_one_way_stream() && is_client && is_own,
             unreported: 0,
             responses: Box::default(),
             lists: [0; 2],

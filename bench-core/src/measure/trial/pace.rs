@@ -30,7 +30,7 @@ const STEADY_SPREAD: f64 = 0.03;
 const STEADY_SAMPLES: u64 = 1000;
 /// A verification round is always allowed this much time, however short the timed loop is.
 const SHORT_ROUND_NS: f64 = 50e6;
-/// Timing one operation costs about 40 ns. Taking one sample per this many nanoseconds limits the
+/// Timing one operation costs up to 40 ns. Taking one sample per this many nanoseconds limits the
 /// overhead to 2%.
 const NS_PER_SAMPLE: f64 = 2000.0;
 

@@ -215,7 +215,7 @@ pub struct Case {
     /// The initiator pauses this long before each iteration. The pauses are not timed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gap: Option<Duration>,
-    /// What the warm-up and the timed loop send, if that is not putget's own pattern.
+    /// What the timed loop sends, if that is not putget's own pattern.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub payload: Option<Payload>,
     pub offset: u64,

@@ -147,20 +147,20 @@ impl Class {
         unsafe { call!(library, HG_Addr_lookup2(class, theirs.as_ptr(), &mut self.peer)) }
     }
 
-    /// Makes progress, and runs at most `most` callbacks. Unlike `HG_Progress`, these calls take no
-    /// lock against other threads.
+    /// Makes progress, and runs at most `most` callbacks. Returns whether there were any. Unlike
+    /// `HG_Progress`, these calls take no lock against other threads.
     #[inline(always)]
-    pub fn progress(&self, most: u32) -> Result<()> {
+    pub fn progress(&self, most: u32) -> Result<bool> {
         let (library, mut ready) = (self.library, 0);
         // SAFETY: the context is live, and so are the outputs.
         unsafe {
             let core = (*self.context.cast::<hg_context>()).core_context;
             call!(library, HG_Core_event_progress(core, &mut ready))?;
             if ready > 0 {
-                call!(library, HG_Core_event_trigger(core, most, &mut 0))?;
+                call!(library, HG_Core_event_trigger(core, ready.min(most), &mut 0))?;
             }
         }
-        Ok(())
+        Ok(ready > 0)
     }
 
     /// Creates a reusable handle for calling an RPC on the peer.

@@ -301,6 +301,21 @@ impl MercuryLink {
         })
     }
 
+    /// Handles the events that the callbacks have recorded, and returns their number.
+    fn take_events(&mut self) -> Result<usize> {
+        let count = EVENTS.with_borrow_mut(|(count, _)| std::mem::take(count));
+        for index in 0..count {
+            match EVENTS.with_borrow(|(_, events)| events[index]) {
+                Event::Request(handle) => self.take_request(handle)?,
+                Event::Ended(place, status) => self.take_end(place, status)?,
+                Event::ResponseFailed(status) => {
+                    self.class.library.check(status, "a response completed with an error")?
+                }
+            }
+        }
+        self.serve().map(|()| count)
+    }
+
     fn take_end(&mut self, place: usize, status: Status) -> Result<()> {
         let library = self.class.library;
         library.check(status, "an operation completed with an error")?;
@@ -417,24 +432,13 @@ impl Link for MercuryLink {
         Ok(PostStatus::Pending)
     }
 
+    #[inline(always)]
     fn poll(&mut self, completed: impl FnMut(RequestId)) -> Result<()> {
         // With a window, handle every event that has arrived before posting more. If events were
         // handled one at a time, the two sides would pull each other's queues out of their CPU caches
         // for every message.
         for _ in 0..self.polls_in_a_row {
-            self.class.progress(MAX_EVENTS as u32)?;
-            let count = EVENTS.with_borrow_mut(|(count, _)| std::mem::take(count));
-            for index in 0..count {
-                match EVENTS.with_borrow(|(_, events)| events[index]) {
-                    Event::Request(handle) => self.take_request(handle)?,
-                    Event::Ended(place, status) => self.take_end(place, status)?,
-                    Event::ResponseFailed(status) => {
-                        self.class.library.check(status, "a response completed with an error")?
-                    }
-                }
-            }
-            self.serve()?;
-            if count == 0 {
+            if !self.class.progress(MAX_EVENTS as u32)? || self.take_events()? == 0 {
                 break;
             }
         }
@@ -443,8 +447,9 @@ impl Link for MercuryLink {
         }
         // na+sm's queues are lines of shared memory. A client that posts after every response takes
         // them from the server's cache each time, and one that posts in bursts does not.
-        if !self.moderates || 2 * self.finished.len() >= self.unreported {
-            self.unreported -= self.finished.len();
+        let count = self.finished.len();
+        if count > 0 && (!self.moderates || 2 * count >= self.unreported) {
+            self.unreported -= count;
             self.finished.drain(..).for_each(completed);
         }
         Ok(())

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_uint, c_void};
-use std::hint::black_box;
+use std::hint::{black_box, spin_loop};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::thread;
@@ -60,13 +60,20 @@ pub fn ping_pong([initiator, target]: [usize; 2]) -> Runner<'static> {
     #[derive(Default)]
     struct Line(AtomicU64);
 
+    fn wait(line: &AtomicU64, turn: u64) -> u64 {
+        loop {
+            match line.load(Acquire) {
+                seen if seen >= turn => return seen,
+                _ => spin_loop(),
+            }
+        }
+    }
+
     Box::new(move || {
         let (there, back) = (&Line::default().0, &Line::default().0);
         let answer = || {
             for turn in 1.. {
-                let seen =
-                    std::iter::repeat_with(|| there.load(Acquire)).find(|&seen| seen >= turn);
-                if seen == Some(u64::MAX) {
+                if wait(there, turn) == u64::MAX {
                     break;
                 }
                 back.store(turn, Release);
@@ -77,7 +84,7 @@ pub fn ping_pong([initiator, target]: [usize; 2]) -> Runner<'static> {
         let round_trip = || {
             turn += 1;
             there.store(turn, Release);
-            while back.load(Acquire) != turn {}
+            wait(back, turn);
             Ok(())
         };
         let round_trips = thread::scope(|scope| {

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::blocks;
 use crate::model::case::{Case, Op};
 
+pub const CACHE_LINE: usize = 64;
+
 /// `count` rows of `len` bytes each. The first begins at offset `start`, and they are `stride` apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StridedRange {
@@ -22,7 +24,6 @@ impl StridedRange {
     /// every row, which a back end may use as the flag that announces the put. With
     /// `blocks`, a row holds all the blocks of a request and the gaps after them.
     pub fn of(case: &Case, count: usize) -> Self {
-        const CACHE_LINE: usize = 64;
         const GPU_ALIGNMENT: usize = 256;
         if case.has_blocks() {
             let len = case.blocks as usize * blocks::pitch(case);

@@ -2,8 +2,6 @@
 
 use std::arch::asm;
 
-pub const CACHE_LINE: usize = 64;
-
 /// Starts to fetch a line from the other cores, so that a later store to it need not wait.
 #[inline(always)]
 pub fn prefetch_for_write(address: usize) {
@@ -13,6 +11,17 @@ pub fn prefetch_for_write(address: usize) {
         asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags));
         #[cfg(target_arch = "aarch64")]
         asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, preserves_flags));
+    }
+}
+
+/// Holds back later instructions, such as a loop that polls for the answer, until this core's stores
+/// are done. On x86, the locked instruction that Rust uses as a fence lets them run ahead.
+#[inline(always)]
+pub fn wait_for_stores() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has this instruction.
+    unsafe {
+        std::arch::x86_64::_mm_mfence();
     }
 }
 

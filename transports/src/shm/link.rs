@@ -1,8 +1,8 @@
 //! Every operation completes inside `post`, so there is nothing to poll.
 
 use std::fs::File;
-use std::sync::atomic::Ordering::{Release, SeqCst};
-use std::sync::atomic::{AtomicU8, compiler_fence};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::compiler_fence;
 
 use bench_core::measure::blocks::BlockList;
 use bench_core::measure::buffer::Buffer;
@@ -18,7 +18,7 @@ use bench_core::{Context, Result};
 use memmap2::MmapOptions;
 
 use super::ring::Ring;
-use crate::common::arrivals::ArrivalFlags;
+use crate::common::arrivals::{ArrivalFlags, MappedFlag, arrival_status};
 use crate::common::blocks::BlockLink;
 use crate::common::cpu_atomics;
 use crate::common::mailbox::Mailbox;
@@ -149,11 +149,13 @@ impl Link for ShmLink {
                     compiler_fence(SeqCst);
                 }
                 PreparedRequest::Announce { from, to, row } => {
+                    let flag = MappedFlag::after(to, self.size);
                     copy(from, to, self.size);
-                    let flag = AtomicU8::from_ptr((to + self.size) as *mut u8);
-                    flag.store(self.announced.next(row), Release);
+                    flag.set(self.announced.next(row));
                 }
-                PreparedRequest::Arrival { flag, row } => done = self.arrived.take(row, flag),
+                PreparedRequest::Arrival { flag, row } => {
+                    return Ok(arrival_status(self.arrived.take(row, flag), true));
+                }
                 PreparedRequest::Send { from } => {
                     done = self.ring.as_mut().is_some_and(|ring| ring.write(from))
                 }

@@ -8,10 +8,10 @@
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bench_core::Result;
+use bench_core::measure::layout::CACHE_LINE;
 use bench_core::measure::oob::OobChannel;
 
 use crate::common::mailbox::{LINE, Shared, counter};
-use crate::memory::cache::CACHE_LINE;
 use crate::memory::copy;
 
 /// A fragment is small enough that the two copies of a large message overlap and stay in the cache.

@@ -45,6 +45,7 @@ use iov::{IovBuffer, IovLayout};
 pub use net_devices::NetDevices;
 use options::{ALLOCATOR, Allocator, PROGRESS, Progress, SGL, STRIDE};
 pub use options::{LIBRARY, SEGMENTS};
+pub(crate) use path::is_shared_memory;
 use request::End;
 
 pub const DESCRIPTOR: Descriptor = Descriptor {

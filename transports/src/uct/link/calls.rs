@@ -10,7 +10,7 @@ use bench_core::measure::link::{Link, Notification, PostStatus};
 use bench_core::model::case::Op;
 
 use super::{Announcement, FlowControl, PreparedRequest, UctLink};
-use crate::common::arrivals::MappedFlag;
+use crate::common::arrivals::{MappedFlag, arrival_status};
 use crate::uct::callbacks::{self, MESSAGE_ID};
 use crate::uct::capabilities::SHORT_HEADER;
 use crate::uct::options::DataLayout;
@@ -286,7 +286,7 @@ impl UctLink {
         // SAFETY: as in `put_and_announce`.
         let has_arrived =
             unsafe { self.arrived.take(request.row, request.operation.local + self.size) };
-        if has_arrived { PostStatus::Done } else { PostStatus::Busy }
+        arrival_status(has_arrived, self.is_shared_ping_pong)
     }
 
     #[inline(always)]
@@ -294,10 +294,10 @@ impl UctLink {
         // SAFETY: a ping-pong of adds uses host memory. Its operand is odd, so each add changes the
         // word's lowest byte.
         let now = unsafe { AtomicU8::from_ptr(request.operation.local as *mut u8) }.load(Acquire);
-        if now == self.seen[request.row] {
-            return PostStatus::Busy;
+        let has_arrived = now != self.seen[request.row];
+        if has_arrived {
+            self.seen[request.row] = now;
         }
-        self.seen[request.row] = now;
-        PostStatus::Done
+        arrival_status(has_arrived, self.is_shared_ping_pong)
     }
 }

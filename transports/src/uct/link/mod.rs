@@ -24,9 +24,10 @@ use super::domain::{Registration, RemoteKey};
 use super::iface::Iface;
 use super::options::{AM_HEADER, AM_WINDOW, DataLayout, RECEIVE, ReceiveMethod};
 use super::sys::*;
-use crate::common::arrivals::{ArrivalCounter, ArrivalFlags};
+use crate::common::arrivals::{ArrivalCounter, ArrivalFlags, arrival_status};
 use crate::common::blocks::BlockLink;
 use crate::common::mailbox::Mailbox;
+use crate::memory::cache::wait_for_stores;
 use crate::{placement, ucx};
 use calls::op;
 
@@ -92,6 +93,8 @@ pub struct UctLink {
     layout: DataLayout,
     header: usize,
     announcement: Announcement,
+    /// Whether the case is a ping-pong through shared memory.
+    is_shared_ping_pong: bool,
     announced: ArrivalFlags,
     arrived: ArrivalFlags,
     /// In a ping-pong of adds, the value that the lowest byte of each row's word last had.
@@ -149,7 +152,8 @@ impl UctLink {
         // instruction of its own, and x86 keeps those in order.
         let tl = iface.resource.tl.as_str();
         let is_in_order = tl == "tcp" || (tl == "cma" && cfg!(target_arch = "x86_64"));
-        let is_by_stores = matches!(tl, "posix" | "sysv" | "xpmem") && layout != DataLayout::Zcopy;
+        let is_shared = ucx::is_shared_memory(tl);
+        let is_by_stores = is_shared && layout != DataLayout::Zcopy;
         let mapped = is_by_stores.then(|| key.mapping_of(remote)).flatten();
         let announcement = if case.memory.on_device() {
             Announcement::NotificationAfterFlush
@@ -176,6 +180,7 @@ impl UctLink {
                 0
             },
             announcement,
+            is_shared_ping_pong: is_shared && case.is_ping_pong(),
             announced: ArrivalFlags::new(config),
             arrived: ArrivalFlags::new(config),
             seen: vec![0; if op == Op::Add && case.is_ping_pong() { rows.count } else { 0 }],
@@ -307,9 +312,19 @@ impl Link for UctLink {
             Call::AnnouncedPut => self.put_and_announce(request),
             Call::MappedPut => self.put_and_store_flag(request),
             Call::Get => self.get(request),
-            Call::ShortSend => self.send_short(request),
+            Call::ShortSend => {
+                let status = self.send_short(request);
+                // Polling while the message is still in the store buffer slows it by up to a tenth.
+                if self.is_shared_ping_pong {
+                    wait_for_stores();
+                }
+                status
+            }
             Call::Send => self.send(request),
-            Call::Receive => Ok(self.taken.next(self.iface.callback_state.messages.get())),
+            Call::Receive => {
+                let status = self.taken.next(self.iface.callback_state.messages.get());
+                Ok(arrival_status(status == PostStatus::Done, self.is_shared_ping_pong))
+            }
             Call::FlagArrival => Ok(self.flag_arrival(request)),
             Call::NotifiedArrival => Ok(self.taken.next(self.notifications(Notification::Arrived))),
             Call::AddArrival => Ok(self.add_arrival(request)),

@@ -12,6 +12,7 @@ tests![
     a_sleeping_target_leaves_its_core[UcxOld, TwoCores],
     a_header_beyond_the_workers_limit_is_skipped[UcxOld, UcxNew],
     an_old_ucx_does_not_grow_with_the_traffic[UcxOld],
+    puts_over_tcp_are_flushed_once_and_all_counted[UcxOld],
     gpu_memory_needs_a_cuda_build[UcxOld, Compiler],
     the_librarys_own_reason_is_kept[UcxNew],
 ];
@@ -190,6 +191,20 @@ fn an_old_ucx_does_not_grow_with_the_traffic() {
             many.iter().zip(few).all(|(&many, few)| many < few + (16 << 20)),
             "{few:?} {many:?}"
         );
+    }
+}
+
+fn puts_over_tcp_are_flushed_once_and_all_counted() {
+    let flags = "--op put --mode bandwidth --size 64 --window 2 --threads 1,2 --sample-every 1";
+    let run = putget(&format!(
+        "run --transport ucx {flags} --duration 400ms --repeats 1 --env UCX_TLS=tcp {}",
+        Need::UcxOld.option()
+    ));
+    let output = run.exits(0);
+    for (measurement, row) in output.measurements().iter().zip(output.rows()) {
+        assert_eq!(measurement.intervals.len(), 1);
+        assert!(measurement.elapsed_ns >= 400_000_000, "{row:#?}");
+        assert_eq!(row["samples"], row["iterations"]);
     }
 }
 

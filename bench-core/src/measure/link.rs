@@ -161,6 +161,14 @@ pub trait Link: Send + 'static {
     /// return the same value.
     fn completion(&self) -> Completion;
 
+    /// Returns whether a stream of puts reaches its full speed only long after it has started, because
+    /// the puts complete into a buffer that holds many windows. The flush that ends a batch empties
+    /// that buffer, so the timed part then has as few batches as possible. Such a batch may hold more
+    /// puts than `begin_batch` has announced.
+    fn needs_long_batches(&self) -> bool {
+        false
+    }
+
     /// Returns the transport and devices that carried the data, as the library reports them after the
     /// transfers. Both sides call it at the same time, for their first thread, so they may talk over
     /// `peer`. The initiator's path is the one that is recorded.

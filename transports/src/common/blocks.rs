@@ -392,6 +392,10 @@ impl<L: BlockLink> Link for Blocks<L> {
         self.link.completion()
     }
 
+    fn needs_long_batches(&self) -> bool {
+        false
+    }
+
     fn path(&mut self, peer: &mut OobChannel) -> Result<DataPath> {
         let remarks = [
             Some(self.split.remark.as_str()).filter(|remark| !remark.is_empty()),

@@ -253,6 +253,10 @@ impl<L: Link> Link for Rendezvous<L> {
         Completion::Remote
     }
 
+    fn needs_long_batches(&self) -> bool {
+        false
+    }
+
     fn path(&mut self, peer: &mut OobChannel) -> Result<DataPath> {
         let scheme = if self.scheme == Scheme::Pull { "pull" } else { "push" };
         Ok(self.link.path(peer)?.with_remark(&format!("putget's rendezvous ({scheme})")))

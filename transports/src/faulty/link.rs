@@ -196,6 +196,10 @@ impl Link for FaultyLink {
         Completion::Local
     }
 
+    fn needs_long_batches(&self) -> bool {
+        false
+    }
+
     fn facts(&self) -> Facts {
         self.shm.facts()
     }

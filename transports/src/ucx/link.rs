@@ -26,7 +26,7 @@ use super::request::{Call, End, Prepared, PreparedRequest};
 use super::sgl::{self, Sgl};
 use super::sys::*;
 use super::{path, stream};
-use crate::common::arrivals::{ArrivalCounter, ArrivalFlags, MappedFlag};
+use crate::common::arrivals::{ArrivalCounter, ArrivalFlags, MappedFlag, arrival_status};
 use crate::common::blocks::BlockLink;
 
 const TAG: ucp_tag_t = 0x7067;
@@ -58,6 +58,7 @@ pub struct UcxLink {
     mapped: Option<usize>,
     in_order: bool,
     fence: Fence,
+    fills_socket: bool,
     tag_mask: ucp_tag_t,
     sleeps: bool,
     /// The parameters for the data of an announced put, whose completion is not reported to the
@@ -96,20 +97,21 @@ impl UcxLink {
         let mine = exposed.as_ref().filter(|_| !case.op.is_message()).map(pack).transpose()?;
         let theirs = endpoint.exchange(&mine, peer)?;
         let (mut path_of_key, mut in_order, mut mapped) = (None, false, None);
-        let mut fence = Fence::Weak;
+        let (mut fence, mut fills_socket) = (Fence::Weak, false);
         if let Some((address, key)) = &theirs {
             let before = endpoint.worker_info()?;
             endpoint.unpack_key(key)?;
             let after = endpoint.worker_info()?;
             path_of_key = path::of_key(case, &before, &after);
             let mut needs_mapping = case.op == Op::Add;
+            let lanes = endpoint.info()?;
+            let path_of = |size| {
+                let case = &Case { size, ..case.clone() };
+                path::of_key(case, &before, &after)
+                    .unwrap_or_else(|| path::of_sender(case, &lanes, &after, None))
+            };
+            fills_socket = case.op == Op::Put && path::is_emulated_over_tcp(&path_of(case.size));
             if flags_puts(case) {
-                let lanes = endpoint.info()?;
-                let path_of = |size| {
-                    let case = &Case { size, ..case.clone() };
-                    path::of_key(case, &before, &after)
-                        .unwrap_or_else(|| path::of_sender(case, &lanes, &after, None))
-                };
                 let (data, flag) = (path_of(case.size), path_of(1));
                 in_order = path::is_in_order(&path_of(case.size + 1));
                 needs_mapping = path::is_by_stores(&data);
@@ -135,6 +137,7 @@ impl UcxLink {
             mapped,
             in_order,
             fence,
+            fills_socket,
             tag_mask: if WILDCARD.get(case) { 0 } else { !0 },
             sleeps: WAIT.get(case) == Wait::Event,
             quiet,
@@ -293,10 +296,10 @@ impl Link for UcxLink {
                     }
                     self.notify(Notification::Arrived).map(|_| PostStatus::Done)
                 }
-                Call::FlagArrival if self.arrived.take(request.row, request.local + size) => {
-                    Ok(PostStatus::Done)
+                Call::FlagArrival => {
+                    let has_arrived = self.arrived.take(request.row, request.local + size);
+                    Ok(arrival_status(has_arrived, self.mapped.is_some()))
                 }
-                Call::FlagArrival => Ok(PostStatus::Busy),
                 Call::NotifiedArrival => {
                     Ok(self.taken.next(self.notifications(Notification::Arrived)))
                 }
@@ -341,6 +344,10 @@ impl Link for UcxLink {
 
     fn completion(&self) -> Completion {
         Completion::Local
+    }
+
+    fn needs_long_batches(&self) -> bool {
+        self.fills_socket
     }
 
     fn path(&mut self, peer: &mut OobChannel) -> Result<DataPath> {

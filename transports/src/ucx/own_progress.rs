@@ -82,6 +82,10 @@ impl Link for OwnProgressLink {
         self.link.completion()
     }
 
+    fn needs_long_batches(&self) -> bool {
+        self.link.needs_long_batches()
+    }
+
     fn path(&mut self, peer: &mut OobChannel) -> Result<DataPath> {
         self.link.path(peer)
     }

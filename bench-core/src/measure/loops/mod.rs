@@ -37,6 +37,9 @@ pub(crate) struct Batch {
     pub period_ns: Option<f64>,
     /// The pause before each iteration.
     pub gap: Option<Duration>,
+    /// If it is set, a sliding window posts `count` operations again and again, with no flush between
+    /// them, until this time has passed.
+    pub least_time: Option<Duration>,
     /// Whether the batch counts towards the results. Warm-up and verification batches do not.
     pub timed: bool,
 }
@@ -44,8 +47,8 @@ pub(crate) struct Batch {
 impl Batch {
     /// A batch that runs as fast as it can, with the same count on both sides.
     pub fn untimed(count: u64, order: RowOrder, sample_every: u64) -> Self {
-        let (target_count, period_ns, gap, timed) = Default::default();
-        Self { count, target_count, order, sample_every, period_ns, gap, timed }
+        let (target_count, period_ns, gap, least_time, timed) = Default::default();
+        Self { count, target_count, order, sample_every, period_ns, gap, least_time, timed }
     }
 }
 
@@ -54,6 +57,8 @@ impl Batch {
 pub(crate) struct BatchTime {
     pub start: Ticks,
     pub end: Ticks,
+    /// The operations that were added to the batch's count to reach its `least_time`.
+    pub added: u64,
 }
 
 /// A link with its prepared requests, ready to run batches.
@@ -72,6 +77,7 @@ pub(crate) trait DynTimedLoop: Send {
     fn samples(&self) -> &Samples;
     /// Whether the histogram's samples end at local or at remote completion.
     fn completion(&self) -> Completion;
+    fn needs_long_batches(&self) -> bool;
     fn path(&mut self, peer: &mut OobChannel) -> Result<DataPath>;
     /// The time that the link's device worked during the timed batches.
     fn device_ns(&self) -> Option<u64>;

@@ -32,7 +32,10 @@ impl Samples {
 
     pub fn begin_batch(&mut self, batch: &Batch) {
         self.is_timed = batch.timed;
-        let expected = (batch.count / batch.sample_every + 1).min(MAX_LISTED as u64) as usize;
+        let expected = match batch.least_time {
+            Some(_) => MAX_LISTED,
+            None => (batch.count / batch.sample_every + 1).min(MAX_LISTED as u64) as usize,
+        };
         if self.listed.capacity() < expected {
             // Filling the list first touches its pages, so that recording causes no page fault.
             self.listed = vec![1; expected.next_power_of_two().min(MAX_LISTED)];

@@ -32,7 +32,7 @@ use crate::os::heartbeat::{Heartbeat, Phase};
 use crate::{ErrorKind, Result, Side, Sides};
 use pace::{Balance, BatchSizer, Timeline};
 use side_result::SideResult;
-use thread_group::ThreadGroup;
+use thread_group::{Performed, ThreadGroup};
 
 /// The minimum time between interim reports. The longest batches aim at one second, and this is a
 /// little less so that each of them is reported.
@@ -119,17 +119,17 @@ impl TrialDriver<'_, '_> {
         }
     }
 
-    /// Performs a step on this side, and waits for the other side. For a batch, it returns the
-    /// elapsed nanoseconds, which in a bidirectional case are those of the slower side.
-    fn perform(&mut self, step: Step) -> Result<u64> {
-        let elapsed_ns = match step {
-            Step::Refill(order) => self.group.refill(order).map(|()| 0)?,
+    /// Performs a step on this side, and waits for the other side. In a bidirectional case, a batch
+    /// has the time of the slower side.
+    fn perform(&mut self, step: Step) -> Result<Performed> {
+        let Performed { elapsed_ns, added } = match step {
+            Step::Refill(order) => self.group.refill(order).map(|()| Performed::default())?,
             Step::Run(batch) => {
                 let own = batch.target_count.filter(|_| self.side == Side::Target);
                 self.group.run(&Batch { count: own.unwrap_or(batch.count), ..batch }, self.peer)?
             }
-            Step::Check => self.group.check().map(|()| 0)?,
-            Step::Finish => 0,
+            Step::Check => self.group.check().map(|()| Performed::default())?,
+            Step::Finish => Performed::default(),
         };
         let theirs = self.peer.exchange_polling(&elapsed_ns, || self.group.idle())?;
         self.heartbeat.beat();
@@ -142,7 +142,8 @@ impl TrialDriver<'_, '_> {
             self.side_elapsed_ns[self.side] += elapsed_ns;
             self.side_elapsed_ns[self.side.other()] += theirs;
         }
-        Ok(if self.case.bidirectional { elapsed_ns.max(theirs) } else { elapsed_ns }.max(1))
+        let slower_ns = if self.case.bidirectional { elapsed_ns.max(theirs) } else { elapsed_ns };
+        Ok(Performed { elapsed_ns: slower_ns.max(1), added })
     }
 
     fn follow(&mut self) -> Result<()> {
@@ -157,15 +158,10 @@ impl TrialDriver<'_, '_> {
     }
 
     /// Sends a step to the target, and performs it on this side too.
-    fn step(&mut self, phase: Phase, step: Step) -> Result<u64> {
+    fn step(&mut self, phase: Phase, step: Step) -> Result<Performed> {
         self.heartbeat.enter(Side::Initiator, phase);
         self.peer.send(&(step, phase))?;
         self.perform(step)
-    }
-
-    /// Runs a batch on both sides, and returns the elapsed nanoseconds.
-    fn batch(&mut self, phase: Phase, batch: Batch) -> Result<u64> {
-        self.step(phase, Step::Run(batch))
     }
 
     /// Returns n, where every n-th operation is timed individually.
@@ -180,7 +176,8 @@ impl TrialDriver<'_, '_> {
     fn untimed(&mut self, phase: Phase, order: RowOrder, count: u64, speed: f64) -> Result<u64> {
         let sample_every = self.sample_every(speed, u64::MAX);
         let target_count = self.balance.target_count(count).filter(|_| phase == Phase::WarmingUp);
-        self.batch(phase, Batch { target_count, ..Batch::untimed(count, order, sample_every) })
+        let batch = Batch { target_count, ..Batch::untimed(count, order, sample_every) };
+        Ok(self.step(phase, Step::Run(batch))?.elapsed_ns)
     }
 
     /// Sends new data and checks that it has arrived. Returns the nanoseconds per message.
@@ -250,6 +247,9 @@ impl TrialDriver<'_, '_> {
             timed.limit_batches(SOAK_BATCH);
             ProgressSampler::default()
         });
+        if self.group.needs_long_batches() && !case.bidirectional && soak.is_none() {
+            timed.lengthen_batches(speed);
+        }
         let unpaced_speed = speed;
         self.step(Phase::WarmingUp, Step::Refill(order))?;
         if self.observer.options().in_step {
@@ -275,14 +275,16 @@ impl TrialDriver<'_, '_> {
                 sample_every,
                 period_ns,
                 gap: case.gap,
+                least_time: timed.least_time(),
                 timed: true,
             };
             let gap_ns = case.gap.unwrap_or_default().as_nanos() as f64;
             let predicted_ns = count as f64 * (speed + gap_ns).max(period_ns.unwrap_or(0.0));
             let due = start.elapsed() + Duration::from_nanos(predicted_ns as u64);
-            let elapsed_ns = self.batch(Phase::Measuring, batch)?;
-            let operations = target_count
+            let Performed { elapsed_ns, added } = self.step(Phase::Measuring, Step::Run(batch))?;
+            let planned = target_count
                 .map_or(count * streams * legs, |back| (count + back) * u64::from(case.threads));
+            let (operations, count) = (planned + added, count + added / streams);
             if let Some(sampler) = &mut soak {
                 let end = start.elapsed();
                 let batch = ProgressSample { end, operations, delay: end.saturating_sub(due) };

@@ -1,6 +1,6 @@
 //! Decides how many iterations each batch gets.
 //!
-//! Both sides must know a batch's count before it starts, so to meet a duration the count is
+//! A receiver must know a batch's count before it starts, so to meet a duration the count is
 //! predicted from the previous batch. In this module, `speed` always means nanoseconds per iteration.
 
 use std::time::Duration;
@@ -103,6 +103,8 @@ pub struct BatchSizer {
     goal: Goal,
     least_batch: u64,
     max_batch_ns: f64,
+    /// Whether each batch is as long as `max_batch_ns` allows.
+    is_lengthened: bool,
     done: Interval,
     ending: bool,
     /// The minimum and maximum `speed` of the batches so far, and their number. It is `None` unless
@@ -125,6 +127,7 @@ impl BatchSizer {
             goal,
             least_batch,
             max_batch_ns: MAX_BATCH_NS,
+            is_lengthened: false,
             done: Interval::default(),
             steadiness: None,
             ending,
@@ -192,6 +195,21 @@ impl BatchSizer {
         (self.max_batch_ns, self.least_batch) = (time.as_nanos() as f64, 1);
     }
 
+    /// Aims at a single batch, as far as the limit on a batch's time allows. It changes nothing if such
+    /// a batch would hold only a few windows, because draining the last one would overrun the time.
+    pub fn lengthen_batches(&mut self, speed: f64) {
+        let longest = self.planned(speed).min((self.max_batch_ns / speed) as u64);
+        self.is_lengthened = longest >= self.least_batch;
+    }
+
+    /// The time for which the batch that `next` just returned must repeat its count. A lengthened batch
+    /// is faster than the warm-up predicts, so a count alone would end the trial too early.
+    pub fn least_time(&self) -> Option<Duration> {
+        let Goal::Nanoseconds(total) = self.goal else { return None };
+        let time = (total - self.done.elapsed_ns as f64).min(self.max_batch_ns);
+        self.is_lengthened.then(|| Duration::from_nanos(time as u64))
+    }
+
     /// Estimates the total number of iterations.
     pub fn planned(&self, speed: f64) -> u64 {
         match self.goal {
@@ -208,7 +226,8 @@ impl BatchSizer {
         let fitting = |time: f64| (time / speed.max(self.period_ns)).ceil() as u64;
         match self.goal {
             Goal::Iterations(total) => {
-                let share = total.div_ceil(BATCHES).min(fitting(self.max_batch_ns));
+                let share = if self.is_lengthened { total } else { total.div_ceil(BATCHES) };
+                let share = share.min(fitting(self.max_batch_ns));
                 // A batch of a few microseconds would mostly time its closing acknowledgement.
                 let count = share.max(self.least_batch).max(fitting(1e6));
                 let time_left = self.limit_ns.map(|limit| limit - self.done.elapsed_ns as f64);
@@ -216,6 +235,11 @@ impl BatchSizer {
                 let left = (total - self.done.operations).min(allowed);
                 self.ending = left < count.saturating_add(count / 2);
                 Some(if self.ending { left } else { count })
+            }
+            Goal::Nanoseconds(total) if self.is_lengthened => {
+                self.ending = self.done.elapsed_ns as f64 + self.max_batch_ns >= total;
+                // The batch overruns its time by at most one more count.
+                Some(fitting(total.min(self.max_batch_ns) / BATCHES as f64))
             }
             Goal::Nanoseconds(total) => {
                 let share = fitting((total / BATCHES as f64).min(self.max_batch_ns));
@@ -327,6 +351,24 @@ mod tests {
         assert_eq!(counts(&case, 1e7), [100, 100]);
         case.effort.length = TrialLength::Budget(Duration::from_millis(200));
         assert_eq!(counts(&case, 100.0), [200]);
+    }
+
+    #[test]
+    fn lengthened_batches_last_up_to_a_second() {
+        let batches = |length, speed| {
+            let mut sizer = BatchSizer::timed(&case(length, 32), speed);
+            sizer.lengthen_batches(speed);
+            Vec::from_iter(std::iter::from_fn(|| {
+                let (count, time) = (sizer.next(speed)?, sizer.least_time());
+                sizer.spent(count, time.map_or(count * speed as u64, |t| t.as_nanos() as u64));
+                Some((count, time.map(|time| time.as_millis())))
+            }))
+        };
+        let millis = |count| TrialLength::Duration(Duration::from_millis(count));
+        assert_eq!(batches(millis(300), 1e3), [(30_000, Some(300))]);
+        assert_eq!(batches(millis(1500), 1e3), [(100_000, Some(1000)), (100_000, Some(500))]);
+        assert_eq!(batches(TrialLength::Iterations(50_000), 1e3), [(50_000, None)]);
+        assert_eq!(batches(millis(300), 1e7), [(15, None); 2]);
     }
 
     #[test]

@@ -41,6 +41,14 @@ struct ThreadState {
     timed: Interval,
 }
 
+/// What a step took. Only a batch takes time.
+#[derive(Default)]
+pub struct Performed {
+    pub elapsed_ns: u64,
+    /// The operations that all threads together added to the count, to reach the batch's `least_time`.
+    pub added: u64,
+}
+
 pub struct ThreadGroup<'c> {
     states: Vec<ThreadState>,
     verifier: Verifier<'c>,
@@ -133,6 +141,10 @@ impl<'c> ThreadGroup<'c> {
         self.states[0].connection.0.completion()
     }
 
+    pub fn needs_long_batches(&self) -> bool {
+        self.states[0].connection.0.needs_long_batches()
+    }
+
     pub fn link_facts(&self) -> Facts {
         self.states[0].connection.0.facts()
     }
@@ -165,8 +177,8 @@ impl<'c> ThreadGroup<'c> {
         self.states.iter_mut().try_for_each(|state| state.connection.0.idle())
     }
 
-    /// Runs a batch on every thread. Returns the nanoseconds from the first start to the last end.
-    pub fn run(&mut self, batch: &Batch, peer: &OobChannel) -> Result<u64> {
+    /// Runs a batch on every thread. Its time runs from the first start to the last end.
+    pub fn run(&mut self, batch: &Batch, peer: &OobChannel) -> Result<Performed> {
         let aborted = AtomicBool::new(false);
         let watchdog = Watchdog::new(self.heartbeat, peer.as_fd(), &aborted, self.crowded);
         let absent = AtomicUsize::new(self.states.len());
@@ -192,16 +204,19 @@ impl<'c> ThreadGroup<'c> {
                 let time =
                     thread.join().unwrap_or_else(|_| Err(Error::failed("a thread panicked")));
                 match (span, time) {
-                    (Ok(a), Ok(b)) => {
-                        Ok(BatchTime { start: a.start.min(b.start), end: a.end.max(b.end) })
-                    }
+                    (Ok(a), Ok(b)) => Ok(BatchTime {
+                        start: a.start.min(b.start),
+                        end: a.end.max(b.end),
+                        added: a.added + b.added,
+                    }),
                     (Err(a), Err(b)) => Err(a.or_cause(b)),
                     (Err(error), _) | (_, Err(error)) => Err(error),
                 }
             })
         })?;
         self.verifier.ran(batch.count);
-        Ok(Clock::get().nanoseconds(span.start, span.end))
+        let elapsed_ns = Clock::get().nanoseconds(span.start, span.end);
+        Ok(Performed { elapsed_ns, added: span.added })
     }
 
     pub fn side_result(&mut self, peer: &mut OobChannel) -> Result<SideResult> {
@@ -285,7 +300,7 @@ impl ThreadState {
         if batch.timed {
             self.busy += clock::thread_time() - busy;
             self.wall += wall.elapsed();
-            self.timed.operations += batch.count;
+            self.timed.operations += batch.count + time.added;
             self.timed.elapsed_ns += Clock::get().nanoseconds(time.start, time.end).max(1);
         }
         Ok(time)

@@ -99,8 +99,17 @@ pub fn share_a_lane(first: &DataPath, second: &DataPath) -> bool {
 
 /// Whether UCX performs a put as the calling thread's own stores to mapped memory.
 pub fn is_by_stores(path: &DataPath) -> bool {
-    let is_mapped = |lane: &Lane| ["sysv", "posix", "xpmem"].contains(&lane.transport.as_str());
-    only_lane(path).is_some_and(is_mapped) && !path.emulated
+    only_lane(path).is_some_and(|lane| is_shared_memory(&lane.transport)) && !path.emulated
+}
+
+/// Whether one of UCX's transports maps the other side's memory.
+pub fn is_shared_memory(transport: &str) -> bool {
+    matches!(transport, "sysv" | "posix" | "xpmem")
+}
+
+/// Whether each put is a message of its own, which is complete once it is in a socket's buffer.
+pub fn is_emulated_over_tcp(path: &DataPath) -> bool {
+    path.emulated && path.lanes.iter().any(|lane| lane.transport == "tcp")
 }
 
 /// Merges the paths that UCX may have taken into one that names them all.

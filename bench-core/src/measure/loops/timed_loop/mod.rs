@@ -5,6 +5,7 @@ mod paced;
 mod ping_pong;
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use super::in_flight::{InFlight, UNTIMED};
 use super::ring::Ring;
@@ -315,7 +316,19 @@ impl<L: Link> TimedLoop<L> {
                 self.turn(watchdog)?;
             }
         }
-        self.prove_arrival(watchdog)
+        Ok(())
+    }
+
+    /// Runs the batch through the sliding window. Returns the operations that it added to the count.
+    fn stream(&mut self, watchdog: &mut Watchdog, batch: &Batch, start: Ticks) -> Result<u64> {
+        let (clock, mut added) = (watchdog.clock.clone(), 0);
+        let is_short = |least| Duration::from_nanos(clock.nanoseconds(start, clock.now())) < least;
+        self.slide(watchdog, batch.count)?;
+        while batch.least_time.is_some_and(is_short) {
+            self.slide(watchdog, batch.count)?;
+            added += batch.count;
+        }
+        self.prove_arrival(watchdog).map(|()| added)
     }
 
     fn run_batch(&mut self, batch: &Batch, watchdog: &mut Watchdog) -> Result<BatchTime> {
@@ -332,12 +345,13 @@ impl<L: Link> TimedLoop<L> {
         let start = watchdog.clock.now();
         self.sampler.begin(batch, &watchdog.clock, start);
         self.in_flight.latest = UNTIMED;
+        let mut added = 0;
         match self.role {
             Role::Ping if self.sampler.is_paced() => self.paced_ping(watchdog, batch.count)?,
             Role::Ping => self.ping(watchdog, batch.count)?,
             Role::Pong => self.pong(watchdog, batch.count)?,
             Role::OneAtATime => self.one_at_a_time(watchdog, batch.count)?,
-            Role::Window => self.slide(watchdog, batch.count)?,
+            Role::Window => added = self.stream(watchdog, batch, start)?,
             Role::PacedWindow => self.paced_window(watchdog, batch.count)?,
             Role::Passive => {}
         }
@@ -358,7 +372,7 @@ impl<L: Link> TimedLoop<L> {
             self.give(watchdog, Notification::Finished)?;
             self.take(watchdog, Notification::Finished)?;
         }
-        Ok(BatchTime { start, end })
+        Ok(BatchTime { start, end, added })
     }
 }
 
@@ -398,6 +412,10 @@ impl<L: Link> DynTimedLoop for TimedLoop<L> {
     fn completion(&self) -> Completion {
         let local = self.role == Role::Window && self.delivery_check != DeliveryCheck::Completion;
         if local { Completion::Local } else { Completion::Remote }
+    }
+
+    fn needs_long_batches(&self) -> bool {
+        self.role == Role::Window && self.link.needs_long_batches()
     }
 
     fn path(&mut self, peer: &mut OobChannel) -> Result<DataPath> {

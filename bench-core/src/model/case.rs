@@ -379,14 +379,6 @@ impl Case {
         self.mode == Mode::Bandwidth && self.rate.is_some()
     }
 
-    /// Whether this is a sliding window of single blocks, in one direction and as fast as it can go.
-    pub fn is_one_way_stream(&self) -> bool {
-        self.mode == Mode::Bandwidth
-            && self.rate.is_none()
-            && !self.bidirectional
-            && !self.has_blocks()
-    }
-
     /// Whether `side` starts operations of its own.
     pub fn posts(&self, side: Side) -> bool {
         side == Side::Initiator || self.bidirectional || self.is_ping_pong()

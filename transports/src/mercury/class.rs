@@ -96,7 +96,12 @@ pub struct Class {
 }
 
 impl Class {
-    pub fn open(library: &'static Library, address: &str, config: &LinkConfig) -> Result<Self> {
+    pub fn open(
+        library: &'static Library,
+        address: &str,
+        listens: bool,
+        config: &LinkConfig,
+    ) -> Result<Self> {
         let name = CString::new(address).context("reading the protocol")?;
         let on_device = config.case.memory.on_device();
         let mut options = hg_init_info::default();
@@ -111,7 +116,12 @@ impl Class {
         // SAFETY: the pointers are live, and `options` is at least as large as that version's
         // structure.
         let class = unsafe {
-            (library.api.HG_Init_opt2)(name.as_ptr(), 1, VERSION.0 << 16 | VERSION.1, &options)
+            (library.api.HG_Init_opt2)(
+                name.as_ptr(),
+                listens.into(),
+                VERSION.0 << 16 | VERSION.1,
+                &options,
+            )
         };
         if class.is_null() {
             let purpose = if on_device { " for device memory" } else { "" };
@@ -125,8 +135,9 @@ impl Class {
         Ok(Self { library, class, context, peer, protocol: String::new(), handles, bulks })
     }
 
-    /// Starts listening and looks up the peer's address. RPCs must be registered before this is called.
-    pub fn meet(&mut self, peer: &mut OobChannel) -> Result<()> {
+    /// Creates the context, and looks up the peer's address if this side `calls` it. RPCs must be
+    /// registered before this is called.
+    pub fn meet(&mut self, calls: bool, peer: &mut OobChannel) -> Result<()> {
         let (library, class) = (self.library, self.class);
         let (mut own, mut text, mut len) = (null_mut(), [0u8; 1024], 1023);
         // SAFETY: the outputs are live, `text` has room for `len` bytes, and `own` is freed once.
@@ -143,6 +154,9 @@ impl Class {
         let mine = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_owned();
         self.protocol = mine.to_string_lossy().split("://").next().unwrap_or_default().into();
         let theirs: CString = peer.exchange(&mine)?;
+        if !calls {
+            return Ok(());
+        }
         // SAFETY: the name is NUL-terminated, and the output is live.
         unsafe { call!(library, HG_Addr_lookup2(class, theirs.as_ptr(), &mut self.peer)) }
     }

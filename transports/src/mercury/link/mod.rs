@@ -16,7 +16,7 @@ use bench_core::measure::layout::RowOrder;
 use bench_core::measure::link::{Link, Notification, PostStatus, RequestId, WorkRequest};
 use bench_core::measure::link_config::LinkConfig;
 use bench_core::measure::oob::OobChannel;
-use bench_core::model::case::Op;
+use bench_core::model::case::{Mode, Op};
 use bench_core::model::memory::{Memory, MemoryKind, SrcDst};
 use bench_core::model::path::{DataPath, Lane};
 use bench_core::model::record::Completion;
@@ -30,6 +30,7 @@ use super::request::{
 };
 use super::sys::*;
 use crate::common::arrivals::ArrivalCounter;
+use crate::common::mailbox::Mailbox;
 use crate::common::rendezvous::Scheme;
 use crate::memory::{self, Sharing};
 pub use blocks::SEGMENTS;
@@ -117,6 +118,8 @@ pub struct MercuryLink {
     on_completions: Vec<OnCompletion>,
     free_indices: Vec<usize>,
     idle_notifications: Vec<Handle>,
+    /// If there is one, it carries the notifications in place of RPCs.
+    mailbox: Option<Mailbox>,
     /// The peer's rendezvous requests, and this side's posted operations, that are not yet matched.
     requests: VecDeque<(Handle, Arguments)>,
     offers: VecDeque<Offer>,
@@ -144,7 +147,14 @@ impl MercuryLink {
             AllocRequest { memory: Memory::of(MemoryKind::Host), len: 1, numa: None },
             Sharing::Private,
         )?;
-        let mut class = Class::open(library, address, config)?;
+        // na+sm polls each of its connections in turn, so a second one for the server's notifications
+        // would slow every RPC. They use a mailbox instead.
+        let is_own = Protocol(address.into()).is_own();
+        let is_one_way_rpc = is_own && case.op == Op::Rpc && !case.bidirectional;
+        let mailbox = is_one_way_rpc.then(|| Mailbox::connect(peer)).transpose()?;
+        let calls = !is_one_way_rpc || config.side == Side::Initiator;
+        let listens = !is_one_way_rpc || config.side == Side::Target;
+        let mut class = Class::open(library, address, listens, config)?;
         // SAFETY: the class is live.
         unsafe {
             for rpc in [NOTIFICATION, PAYLOAD, BULK, KNOWN_BULK] {
@@ -155,7 +165,7 @@ impl MercuryLink {
             }
             call!(library, HG_Registered_disable_response(class.class, NOTIFICATION, 1))?;
         }
-        class.meet(peer)?;
+        class.meet(calls, peer)?;
 
         let scheme = Scheme::chosen(case, Scheme::Pull);
         let pushes = case.op == Op::Put || case.op == Op::Rendezvous && scheme == Scheme::Push;
@@ -177,24 +187,28 @@ impl MercuryLink {
             }
             _ => None,
         };
-        let is_own = Protocol(class.protocol.clone()).is_own();
         let is_client = match case.op {
             Op::Rendezvous => (config.side == Side::Initiator) == (scheme == Scheme::Pull),
             op => op == Op::Rpc,
         };
+        let is_one_way_stream = case.mode == Mode::Bandwidth
+            && case.rate.is_none()
+            && !case.bidirectional
+            && !case.has_blocks();
         // The table needs entries for this side's sends and receives, a flush, and notifications.
         let entries = 2 * depth + 1 + NOTIFICATION_DEPTH;
         let link = Self {
-            idle_notifications: (0..NOTIFICATION_DEPTH)
+            idle_notifications: (0..if is_one_way_rpc { 0 } else { NOTIFICATION_DEPTH })
                 .map(|_| class.handle(NOTIFICATION))
                 .collect::<Result<_>>()?,
+            mailbox,
             class,
             op: case.op,
             scheme,
             memory: case.memory,
             has_blocks: case.has_blocks(),
             bulk_rpc: if is_known { KNOWN_BULK } else { BULK },
-            moderates: case.is_one_way_stream() && is_client && is_own,
+            moderates: is_one_way_stream && is_client && is_own,
             unreported: 0,
             responses: Box::default(),
             lists: [0; 2],
@@ -398,6 +412,7 @@ impl Link for MercuryLink {
         Ok(PreparedRequest { action, own_bulk })
     }
 
+    #[inline(always)]
     fn post(&mut self, request: &mut PreparedRequest, _more: bool) -> Result<PostStatus> {
         match request.action {
             Action::Transfer { direction, at, on_completion } => {
@@ -433,7 +448,7 @@ impl Link for MercuryLink {
     }
 
     #[inline(always)]
-    fn poll(&mut self, completed: impl FnMut(RequestId)) -> Result<()> {
+    fn poll(&mut self, mut completed: impl FnMut(RequestId)) -> Result<()> {
         // With a window, handle every event that has arrived before posting more. If events were
         // handled one at a time, the two sides would pull each other's queues out of their CPU caches
         // for every message.
@@ -450,19 +465,28 @@ impl Link for MercuryLink {
         let count = self.finished.len();
         if count > 0 && (!self.moderates || 2 * count >= self.unreported) {
             self.unreported -= count;
-            self.finished.drain(..).for_each(completed);
+            while let Some(request_id) = self.finished.pop_front() {
+                completed(request_id);
+            }
         }
         Ok(())
     }
 
     fn notify(&mut self, notification: Notification) -> Result<bool> {
+        if let Some(mailbox) = &mut self.mailbox {
+            mailbox.notify(notification);
+            return Ok(true);
+        }
         let Some(handle) = self.idle_notifications.pop() else { return Ok(false) };
         let arguments = Arguments { number: notification as u64, ..self.blank };
         self.forward(handle, arguments, OnCompletion::NotificationSent(handle)).map(|()| true)
     }
 
     fn notifications(&self, notification: Notification) -> u64 {
-        self.notifications[notification as usize]
+        match &self.mailbox {
+            Some(mailbox) => mailbox.notifications(notification),
+            None => self.notifications[notification as usize],
+        }
     }
 
     fn completion(&self) -> Completion {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use bench_core::measure::link_config::LinkConfig;
 use bench_core::measure::oob::OobChannel;
 use bench_core::model::case::Op;
-use bench_core::os::random::random;
 use bench_core::{Cause, Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -85,10 +84,9 @@ impl PathAttrs {
             ));
         }
         let gid = gids::choose(port, verbs_config.gid_index, verbs_config.gid_family, peer)?;
-        let random = random()?;
-        let group = verbs_config
-            .group
-            .map(|(group, is_for_replies)| group.gid(gid, is_for_replies, random));
+        let group = (verbs_config.group)
+            .map(|(group, is_for_replies)| group.gid(gid, is_for_replies))
+            .transpose()?;
         let number =
             |qp| if group.is_some() && qp == 0 { multicast::QP_NUMBER } else { queues.number(qp) };
         let mine = QpInfo {

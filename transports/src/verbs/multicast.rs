@@ -3,6 +3,7 @@
 use std::ffi::CString;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
+use bench_core::os::random::random;
 use bench_core::{Context, Error, Result};
 
 use super::device::Port;
@@ -41,18 +42,18 @@ impl Group {
 
     /// The GID of the group, for a side with this source GID. In a ping-pong, the replies go to the
     /// address after the named one, because a sender that is a member would get its own messages.
-    pub fn gid(self, source: Gid, is_for_replies: bool, random: u64) -> Ipv6Addr {
+    pub fn gid(self, source: Gid, is_for_replies: bool) -> Result<Ipv6Addr> {
         let address = match (self, source.ip()) {
             (Self::Named(address), _) => address,
-            (_, IpAddr::V4(_)) => Ipv4Addr::from_bits(239 << 24 | random as u32 >> 8).into(),
-            (_, IpAddr::V6(_)) => Ipv6Addr::from_bits(0xff05 << 112 | u128::from(random)).into(),
+            (_, IpAddr::V4(_)) => Ipv4Addr::from_bits(239 << 24 | random()? as u32 >> 8).into(),
+            (_, IpAddr::V6(_)) => Ipv6Addr::from_bits(0xff05 << 112 | u128::from(random()?)).into(),
         };
         let mut bytes = match address {
             IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
             IpAddr::V6(address) => address.octets(),
         };
         bytes[15] = bytes[15].wrapping_add(is_for_replies.into());
-        bytes.into()
+        Ok(bytes.into())
     }
 }
 

@@ -281,6 +281,9 @@ pub fn without_effect(case: &Case) -> Vec<WithoutEffect> {
         let names = [SRQ.spec.name, RECEIVE_LIST.spec.name];
         settings.extend(names.map(|name| (name, "this operation consumes no receives")));
     }
+    if let Ok(Some(Group::Named(_))) = multicast(case) {
+        settings.push((GID_FAMILY.spec.name, "the multicast group's address decides the family"));
+    }
     if case.threads == 1 {
         settings.push((SECOND_PORT.spec.name, "it needs at least two threads"));
     }

@@ -11,6 +11,7 @@ tests![
     each_engine_moves_blocks_its_own_way[Compiler],
     frameworks_memory_is_shared_by_descriptor[Compiler],
     opposite_directions_use_both_directions_of_the_link[Compiler],
+    opposite_kernels_on_a_gpu_carry_verified_data[Gpu],
     kv_cache_answers_for_a_config[Compiler],
     nixl_names_its_path_and_its_plugins[Nixl],
     nixl_is_found_in_the_active_python_environment[Nixl],
@@ -142,6 +143,16 @@ fn opposite_directions_use_both_directions_of_the_link() {
     let timed = "--transport tcp --mode bandwidth --size 41 --duration 20ms --repeats 1";
     putget(&format!("run {timed} --op put,get --bidirectional opposite")).exits(0);
     assert_contains(&cuda("--op send --bidirectional opposite", 2).stderr, "op put and op get");
+}
+
+/// Only a real PCIe link makes a kernel read its stores back. The larger size takes several passes.
+fn opposite_kernels_on_a_gpu_carry_verified_data() {
+    let cases = "--op put,get --memory pinned:cuda,cuda:pinned --size 41,1000003 --offset 0,3";
+    let output = putget(&format!(
+        "run --transport cuda --mode bandwidth {cases} --working-set 5x --bidirectional opposite \
+         --option engine=sm --option processes=1 --iterations 70 --repeats 1"
+    ));
+    output.exits(0).rows().iter().for_each(|row| row.assert("measured", ""));
 }
 
 fn kv_cache_answers_for_a_config() {

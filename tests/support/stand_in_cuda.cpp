@@ -31,6 +31,7 @@
 #define __launch_bounds__(...)
 #define __shared__
 #define __syncthreads()
+#define __syncthreads_or(predicate) (void)(predicate)
 #define __threadfence() __sync_synchronize()
 #define __threadfence_system() __sync_synchronize()
 #define __ldcv(address) (*(address))
@@ -349,12 +350,13 @@ int cuLaunchKernel(const char *kernel, unsigned blocks, unsigned layers, unsigne
             blockIdx.x = 0;
         });
     }
-    u64 extent = name == "copy" ? (a[5] - 1) * a[3] + a[2] : a[2];
+    u64 extent = name == "atomic" ? a[2] : (a[5] - 1) * a[3] + a[2];
     u8 *first = reach(a[0], extent), *second = reach(a[1], extent);
     if (!first || !second) return ILLEGAL;
     if (name == "atomic") return submit(stream, [=] { atomic(first, second, a[2], a[3], a[4], a[5]); });
+    auto copier = name == "copy" ? copy : copy_with_read_back;
     return submit(stream, [=] {
-        for (blockIdx.y = 0; blockIdx.y < layers; blockIdx.y++) copy(first, second, a[2], a[3], a[4], a[5]);
+        for (blockIdx.y = 0; blockIdx.y < layers; blockIdx.y++) copier(first, second, a[2], a[3], a[4], a[5]);
     });
 }
 

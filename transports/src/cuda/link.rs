@@ -24,7 +24,7 @@ use super::peer_access::{choose_gpu, describe, map, pins};
 use super::stream::Stream;
 use crate::common::blocks::BlockLink;
 use crate::common::mailbox::Mailbox;
-use crate::gpu::{Gpu, Kernels, Pin, call};
+use crate::gpu::{CopyLimit, Gpu, Kernels, Pin, call};
 use crate::memory::{Mapped, RemoteBuffer, copy};
 
 pub enum PreparedRequest {
@@ -229,7 +229,7 @@ impl CudaLink {
                             row,
                             0,
                             1,
-                            size,
+                            CopyLimit::NONE,
                         )
                     }
                     None => call!(cuMemcpyAsync(to as u64, from as u64, size, stream)),

@@ -59,16 +59,41 @@ static __device__ Words words_of(const u8 *to, const u8 *from, u64 len) {
     return {head, count, head + count * 16};
 }
 
+// A store to host memory is posted, so nothing limits how many of them queue on the link. Here a
+// thread block reads one of its words back, and so waits for its stores, before it makes more.
+static __device__ void copy_words_with_read_back(uint4 *to, const uint4 *from, u64 count) {
+    const u64 step = (u64)gridDim.x * blockDim.x;
+    for (u64 first = (u64)blockIdx.x * blockDim.x; first < count; first += step) {
+        u64 i = first + threadIdx.x;
+        if (i < count) to[i] = from[i];
+        if (first + step < count) __syncthreads_or(threadIdx.x == 0 && __ldcv(&to[first].x));
+    }
+}
+
 // Copies one row for each blockIdx.y, from row `first` on and round to row 0.
-extern "C" __global__ void copy(u8 *__restrict__ to, const u8 *__restrict__ from, u64 len,
-                                u64 stride, u64 first, u64 rows) {
+template <bool READS_BACK>
+static __device__ void copy_rows(u8 *__restrict__ to, const u8 *__restrict__ from, u64 len,
+                                 u64 stride, u64 first, u64 rows) {
     u64 row = first + blockIdx.y;
     u64 at = (row < rows ? row : row - rows) * stride;
     to += at, from += at;
     Words words = words_of(to, from, len);
-    EACH(i, words.count) ((uint4 *)(to + words.head))[i] = ((const uint4 *)(from + words.head))[i];
+    uint4 *to_words = (uint4 *)(to + words.head);
+    const uint4 *from_words = (const uint4 *)(from + words.head);
+    if (READS_BACK) copy_words_with_read_back(to_words, from_words, words.count);
+    else EACH(i, words.count) to_words[i] = from_words[i];
     EACH(i, words.head) to[i] = from[i];
     EACH(i, len - words.tail) to[words.tail + i] = from[words.tail + i];
+}
+
+extern "C" __global__ void copy(u8 *__restrict__ to, const u8 *__restrict__ from, u64 len,
+                                u64 stride, u64 first, u64 rows) {
+    copy_rows<false>(to, from, len, stride, first, rows);
+}
+
+extern "C" __global__ void copy_with_read_back(u8 *__restrict__ to, const u8 *__restrict__ from,
+                                               u64 len, u64 stride, u64 first, u64 rows) {
+    copy_rows<true>(to, from, len, stride, first, rows);
 }
 
 // A list of `count` blocks is in host memory: the slots of the source, and then those of the

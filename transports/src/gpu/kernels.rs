@@ -27,6 +27,19 @@ const MAX_TILE_BLOCKS: usize = 256;
 /// This many of a list's first blocks are also an argument of `gather`, as `ListHead` in kernels.cu.
 const HEAD_BLOCKS: usize = 256;
 
+/// Limits how much a copy kernel has in flight.
+#[derive(Clone, Copy)]
+pub struct CopyLimit {
+    /// The most bytes that the grid covers at a time.
+    pub bytes: usize,
+    /// Whether the kernel waits for its stores to arrive, so that they count towards the limit.
+    pub reads_back: bool,
+}
+
+impl CopyLimit {
+    pub const NONE: Self = Self { bytes: usize::MAX, reads_back: false };
+}
+
 /// The blocks for one launch of `gather` or `load_serially`.
 pub struct Gather {
     /// The address of the row in each buffer.
@@ -84,6 +97,7 @@ pub struct Kernels {
     fill: CUfunction,
     check: CUfunction,
     copy: CUfunction,
+    copy_with_read_back: CUfunction,
     gather: CUfunction,
     load_serially: CUfunction,
     atomic: CUfunction,
@@ -163,6 +177,7 @@ impl Kernels {
             fill: find(c"fill")?,
             check: find(c"check")?,
             copy: find(c"copy")?,
+            copy_with_read_back: find(c"copy_with_read_back")?,
             gather: find(c"gather")?,
             load_serially: find(c"load_serially")?,
             atomic: find(c"atomic")?,
@@ -216,7 +231,7 @@ impl Kernels {
     }
 
     /// Copies `count` rows, starting at row `first` and wrapping around to row 0. `count` may exceed
-    /// neither the number of rows nor 65,535. The grid covers at most `most_bytes` of a row at a time.
+    /// neither the number of rows nor 65,535.
     ///
     /// # Safety
     /// This GPU can reach the rows of both buffers, and they live until the stream has finished.
@@ -228,13 +243,14 @@ impl Kernels {
         rows: StridedRange,
         first: usize,
         count: usize,
-        most_bytes: usize,
+        limit: CopyLimit,
     ) -> Result<()> {
         let [to, from] = [bases.destination, bases.source].map(|base| base + rows.start);
         let arguments =
             [to, from, rows.len, rows.stride, first, rows.count].map(|number| number as u64);
+        let kernel = if limit.reads_back { self.copy_with_read_back } else { self.copy };
         // SAFETY: the caller guarantees that the memory is valid.
-        unsafe { launch(self.copy, (rows.len.min(most_bytes), count), stream, arguments) }
+        unsafe { launch(kernel, (rows.len.min(limit.bytes / count), count), stream, arguments) }
     }
 
     /// Copies scattered blocks, with a thread block for each tile.

@@ -24,7 +24,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use crate::placement;
 pub(crate) use driver::driver;
 pub use facts::facts;
-pub use kernels::{Gather, Kernels};
+pub use kernels::{CopyLimit, Gather, Kernels};
 pub use pinned::{Pin, PinnedBlock};
 pub use pool::PoolAllocation;
 pub(crate) use symbols::{Status, call, status};
@@ -202,18 +202,23 @@ impl Gpu {
         self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).max(1) as usize
     }
 
-    pub fn describe(&self) -> Result<Device> {
+    /// The bandwidth in one direction of the link to the host, if that is PCIe.
+    pub fn pcie_bytes_per_s(&self) -> Option<f64> {
         let read = |name: &str| sysfs(&self.bus_id, name);
         // A GPU that shares the host's page tables moves its data over a link other than PCIe.
         let coherent = Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES;
         // Use the maximum link speed, because an idle GPU lowers the current one.
-        let link = || ceiling(&read("max_link_speed")?, &read("current_link_width")?);
+        let link = ceiling(&read("max_link_speed")?, &read("current_link_width")?);
+        link.filter(|_| self.attribute(coherent) == 0)
+    }
+
+    pub fn describe(&self) -> Result<Device> {
         Ok(Device {
             name: format!("{} at {}", model(self.device)?, self.bus_id),
             near_cpus: near_cpus(&self.bus_id),
             bus_id: self.bus_id.clone(),
             gpu: Some(GpuLimits {
-                pcie_bytes_per_s: link().filter(|_| self.attribute(coherent) == 0),
+                pcie_bytes_per_s: self.pcie_bytes_per_s(),
                 copy_bytes_per_s: copy_limit(
                     self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE),
                     self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH),

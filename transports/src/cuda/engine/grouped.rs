@@ -2,18 +2,33 @@
 
 use bench_core::Result;
 use bench_core::measure::layout::{Purpose, RowOrder, StridedRange};
-use bench_core::model::memory::SrcDst;
+use bench_core::model::memory::{MemoryKind, SrcDst};
 
 use super::Tag;
 use super::batch::Batch;
 use super::graph::Graphs;
 use super::task::{Task, copy_row, half_window};
 use crate::cuda::stream::Stream;
-use crate::gpu::Kernels;
+use crate::gpu::{CopyLimit, Kernels};
 
 /// A kernel that fills the GPU would keep that of the opposite direction waiting. This many bytes in
-/// flight leave room for it, and are still several times what PCIe needs.
+/// flight leave room for it.
 const SHARED_GRID_BYTES: usize = 512 << 10;
+/// The requests of one kernel's loads leave the GPU through the same PCIe lanes as the other kernel's
+/// stores, and wait behind them. Both are fastest if each has in flight only what the link carries in
+/// this time. The values were measured on PCIe 5 x16.
+const PCIE_LOAD_SECONDS: f64 = 2.6e-6;
+const PCIE_STORE_SECONDS: f64 = 2.3e-6;
+
+/// The limit for a kernel that shares the GPU with that of the opposite direction. `pcie_bytes_per_s`
+/// is set if their data crosses PCIe.
+fn shared_limit(pcie_bytes_per_s: Option<f64>, stores_to_host: bool) -> CopyLimit {
+    let seconds = if stores_to_host { PCIE_STORE_SECONDS } else { PCIE_LOAD_SECONDS };
+    match pcie_bytes_per_s {
+        Some(rate) => CopyLimit { bytes: (rate * seconds) as usize, reads_back: stores_to_host },
+        None => CopyLimit { bytes: SHARED_GRID_BYTES, reads_back: false },
+    }
+}
 
 pub enum Call {
     Copy,
@@ -29,8 +44,7 @@ pub struct Grouped {
     bases: SrcDst<usize>,
     rows: StridedRange,
     half_window: usize,
-    /// The most bytes that the grid of a kernel covers at a time.
-    grid_bytes: usize,
+    limit: CopyLimit,
     /// The current batch's order, and the most messages that one of its calls carries.
     order: RowOrder,
     most: usize,
@@ -43,14 +57,19 @@ pub struct Grouped {
 
 impl Grouped {
     pub fn new(task: Task, call: Call) -> Result<Self> {
-        let is_shared = task.case.is_opposite && !task.case.may_stream_within_a_gpu();
+        let limit = if task.case.is_opposite && !task.case.may_stream_within_a_gpu() {
+            let pcie = task.gpu.pcie_bytes_per_s();
+            shared_limit(pcie.filter(|_| task.case.memory.has(MemoryKind::Pinned)), !task.is_local)
+        } else {
+            CopyLimit::NONE
+        };
         let mut engine = Self {
             stream: Stream::new(task.gpu, task.case, task.depth)?,
             bases: if matches!(call, Call::Kernel(_)) { task.views } else { task.bases },
             call,
             rows: task.layout.rows,
             half_window: half_window(task),
-            grid_bytes: if is_shared { SHARED_GRID_BYTES } else { usize::MAX },
+            limit,
             order: task.layout.rotation,
             most: 0,
             period: 0,
@@ -127,7 +146,7 @@ impl Grouped {
                         rows,
                         first.min(order.rows - 1),
                         count,
-                        self.grid_bytes / count,
+                        self.limit,
                     )?
                 }
                 Call::Batch(batch) => batch.copy(stream, order.purpose, first, count)?,

@@ -98,8 +98,7 @@ pub fn ucx<'a>(bench: &'a Bench, ucx: &Ucx) -> Vec<Matchup<'a>> {
                 );
                 let runners = vec![ours, bench.ucx_perftest(&stack, size, &format!("-t {test}"))];
                 let name = format!("ucx {} {transports} {test} {}", ucx.version, format_size(size));
-                let target = if matches!(unit(mode, size), Unit::Rate(_)) { 1.1 } else { LEVEL };
-                matchups.push(duel(name, unit(mode, size), runners, "ucx_perftest", target));
+                matchups.push(duel(name, unit(mode, size), runners, "ucx_perftest", LEVEL));
             }
         }
     }

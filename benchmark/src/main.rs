@@ -43,6 +43,9 @@ struct Arguments {
     /// How many times to run each program of a matchup
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u8).range(1..=99))]
     rounds: u8,
+    /// Go on up to this many rounds while the range of a ratio includes its target
+    #[arg(long, value_name = "ROUNDS", default_value_t = 0)]
+    most_rounds: u8,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -82,11 +85,11 @@ fn main() -> anyhow::Result<()> {
 
     cpus.into_iter().for_each(bare::keep_awake);
     println!(
-        "| Work | putget | Peer | Times as fast | Range | Target |\n|---|---|---|---|---|---|"
+        "| Work | putget | Peer | Times as fast | Range | Rounds | Target |\n|---|---|---|---|---|---|---|"
     );
     let mut broken = 0;
     for matchup in &mut matchups {
-        match matchup.hold(arguments.rounds.into()) {
+        match matchup.hold(arguments.rounds.into()..=arguments.most_rounds.into()) {
             Ok(lines) => lines.iter().for_each(|line| println!("{line}")),
             Err(error) => {
                 broken += 1;

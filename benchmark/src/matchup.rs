@@ -1,5 +1,7 @@
 //! Runs several programs in alternating order, and compares their results round by round.
 
+use std::ops::RangeInclusive;
+
 use anyhow::{Context, Result};
 use bench_core::model::units::{format_bandwidth, format_rate, format_time};
 
@@ -53,6 +55,28 @@ impl Row {
     pub fn aside(self) -> Self {
         Self { target: None, ..self }
     }
+
+    /// Returns putget's speed in each round, and the peer's.
+    fn speeds(&self, rounds: &[Results]) -> Result<[Vec<f64>; 2]> {
+        let ours = rounds.iter().map(|round| best(round, &self.ours)).collect::<Result<_>>()?;
+        let peer = |round| match &self.peer {
+            Peer::Figure(words) => best(round, words),
+            Peer::Limit(speed) => Ok(*speed),
+        };
+        Ok([ours, rounds.iter().map(peer).collect::<Result<_>>()?])
+    }
+
+    /// Returns the median of the rounds' ratios, and the two ends of its range.
+    fn ratio(&self, rounds: &[Results]) -> Result<[f64; 3]> {
+        let [ours, theirs] = self.speeds(rounds)?;
+        Ok(median_with_interval(ours.iter().zip(theirs).map(|(a, b)| a / b).collect()))
+    }
+
+    /// Whether these rounds leave it open if the target is met.
+    fn is_open(&self, rounds: &[Results]) -> bool {
+        let includes = |target, [_, low, high]: [f64; 3]| low < target && target <= high;
+        self.target.zip(self.ratio(rounds).ok()).is_some_and(|(at, ratio)| includes(at, ratio))
+    }
 }
 
 pub fn has_words(name: &str, words: &str) -> bool {
@@ -90,10 +114,13 @@ fn median_with_interval(mut values: Vec<f64>) -> [f64; 3] {
 }
 
 impl Matchup<'_> {
-    /// Runs the rounds, and returns one line of the Markdown table for each row.
-    pub fn hold(&mut self, rounds: usize) -> Result<Vec<String>> {
+    /// Runs the least number of `rounds`, and more of them while a row's range includes its target.
+    /// Returns one line of the Markdown table for each row.
+    pub fn hold(&mut self, rounds: RangeInclusive<usize>) -> Result<Vec<String>> {
         let mut all = Vec::new();
-        for _ in 0..rounds {
+        while all.len() < *rounds.start()
+            || all.len() < *rounds.end() && self.rows.iter().any(|row| row.is_open(&all))
+        {
             let results: Result<Vec<Results>> = self.runners.iter_mut().map(|run| run()).collect();
             all.push(results?.concat());
             // Reverse the order for the next round, so that drift in the machine's speed favours no
@@ -108,16 +135,8 @@ impl Matchup<'_> {
     }
 
     fn line(&self, row: &Row, rounds: &[Results]) -> Result<String> {
-        let ours: Vec<f64> =
-            rounds.iter().map(|round| best(round, &row.ours)).collect::<Result<_>>()?;
-        let peer = |round| match &row.peer {
-            Peer::Figure(words) => best(round, words),
-            Peer::Limit(speed) => Ok(*speed),
-        };
-        let theirs: Vec<f64> = rounds.iter().map(peer).collect::<Result<_>>()?;
-        let [ratio, low, high] =
-            median_with_interval(ours.iter().zip(&theirs).map(|(a, b)| a / b).collect());
-        let [ours, theirs] = [ours, theirs].map(|speeds| {
+        let [ratio, low, high] = row.ratio(rounds)?;
+        let [ours, theirs] = row.speeds(rounds)?.map(|speeds| {
             let [speed, ..] = median_with_interval(speeds);
             match row.unit {
                 Unit::Time(size) => format_time(size as f64 * 1e9 / speed),
@@ -126,17 +145,18 @@ impl Matchup<'_> {
             }
         });
         let verdict = row.target.map_or(String::new(), |target| {
-            let word = match (ratio >= target, low >= target || high < target) {
+            let word = match (ratio >= target, row.is_open(rounds)) {
                 (true, _) => "met",
-                (false, true) => "**missed**",
-                (false, false) => "within noise",
+                (false, false) => "**missed**",
+                (false, true) => "within noise",
             };
             format!("{target:.2}: {word}")
         });
         let name = format!("{} {}", self.name, row.label);
         Ok(format!(
-            "| {} | {ours} | {theirs} | {ratio:.3} | {low:.2} to {high:.2} | {verdict} |",
-            name.trim_end()
+            "| {} | {ours} | {theirs} | {ratio:.3} | {low:.2} to {high:.2} | {} | {verdict} |",
+            name.trim_end(),
+            rounds.len()
         ))
     }
 }
@@ -164,11 +184,28 @@ mod tests {
             ])
         };
         let rows = vec![Row::new("row", Unit::Time(8), "put 8B", "peer", 2.5)];
-        let lines =
-            Matchup { name: "a".into(), runners: vec![Box::new(results)], rows }.hold(3).unwrap();
+        let lines = Matchup { name: "a".into(), runners: vec![Box::new(results)], rows }
+            .hold(3..=9)
+            .unwrap();
         assert_eq!(
             lines,
-            ["| a row | 2.00 ns | 4.00 ns | 2.000 | 2.00 to 2.00 | 2.50: **missed** |"]
+            ["| a row | 2.00 ns | 4.00 ns | 2.000 | 2.00 to 2.00 | 3 | 2.50: **missed** |"]
         );
+    }
+
+    #[test]
+    fn rounds_are_added_while_the_range_includes_the_target() {
+        let line = |mut speeds: Box<dyn Iterator<Item = f64>>| {
+            let results =
+                move || Ok(vec![("putget".into(), speeds.next().unwrap()), ("peer".into(), 1.0)]);
+            let rows = vec![Row::new("", Unit::Bandwidth, "", "peer", 1.0)];
+            let mut matchup = Matchup { name: "a".into(), runners: vec![Box::new(results)], rows };
+            matchup.hold(5..=12).unwrap().remove(0)
+        };
+        let after_one = |first, rest| line(Box::new([first].into_iter().chain([rest; 99])));
+        assert!(after_one(0.5, 2.0).ends_with("| 8 | 1.00: met |"));
+        assert!(after_one(2.0, 0.5).ends_with("| 8 | 1.00: **missed** |"));
+        let wavering = line(Box::new([0.5, 1.2].into_iter().cycle()));
+        assert!(wavering.ends_with("| 12 | 1.00: within noise |"), "{wavering}");
     }
 }

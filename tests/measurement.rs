@@ -43,7 +43,8 @@ fn figures_agree_with_each_other() {
 
 fn memory_does_not_grow_with_the_iterations() {
     let peak = |iterations: &str| {
-        let flags = "--op put,send,rendezvous --mode bandwidth --size 8 --repeats 1";
+        let flags =
+            "--op put,send,rendezvous --mode bandwidth --size 8 --sample-every 23 --repeats 1";
         let output =
             putget(&format!("run --transport shm {flags} --iterations {iterations}")).exits(0);
         let sides = output.measurements().pop().unwrap().sides;

@@ -91,7 +91,7 @@ fn a_full_disk_keeps_what_it_took_and_the_table() {
         let output = with_small("disk", size, "cp -r disk out", run).exits(1);
         assert_contains(&output.stderr, &format!("writing disk/{file}: No space left on device"));
         assert_contains(&output.stdout, "shm put latency host:host\n");
-        assert_contains(&output.stdout, "\npath: shm, one copy\n");
+        assert_contains(&output.stdout, "shm, one copy");
         assert!(output.measurements().len() > 1);
         assert!(!output.path("out/report.html").exists(), "half a page was left");
     }

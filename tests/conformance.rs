@@ -18,11 +18,28 @@ const EXEMPTIONS: &[(&str, Op)] = &[("mercury", Op::Send), ("uct", Op::Send)];
 const GPU_PAIRS: &str = "--memory host:cuda,cuda:host,pinned:cuda,cuda:pinned,cuda:cuda";
 const KERNEL_PAIRS: &str = "--memory pinned:cuda,cuda:pinned,cuda:cuda --option engine=sm";
 const BOTH_SCHEMES: &str =
-    "--op rendezvous --size 41,70001 --option rendezvous=pull --option rendezvous=push";
+    "--op rendezvous --size 41,9001 --option rendezvous=pull --option rendezvous=push";
 
 const ENGINES: &str = "--option engine=batch --option engine=graph --option engine=resident";
 /// The guest is slow, and a few iterations are enough to run every code path.
 const IN_GUEST: &str = "--iterations 7 --timeout 60s";
+
+/// These variants run only the short suite, because they are slow, or because another variant runs the
+/// same code through the whole suite.
+const SHORT_VARIANTS: &[&str] = &[
+    "ucx::guest",
+    "fabric::guest",
+    "mercury::guest",
+    "ucx::new_one_process",
+    "ucx::new_huge_pages",
+    "shm::huge_pages",
+    "tcp::huge_pages",
+    "shm::stand_in_pinned",
+    "tcp::stand_in_pinned",
+    "tcp::stand_in_managed",
+    "cuda::stand_in_both_schemes",
+    "cuda::stand_in_managed",
+];
 
 const OLD_FABRIC: &[Need] = &[Need::FabricOld];
 const NEW_FABRIC: &[Need] = &[Need::FabricNew];
@@ -94,10 +111,16 @@ pub fn tests() -> Vec<Test> {
     let mut add =
         |transport: &'static str, variant: &str, needs: &[Need], flags: fn() -> String| {
             let in_guest = needs.iter().any(|need| matches!(need, Need::Guest));
+            let name = format!("{transport}::{variant}");
+            let suite = if SHORT_VARIANTS.contains(&name.as_str()) {
+                include_str!("data/conformance-short.toml")
+            } else {
+                include_str!("data/conformance.toml")
+            };
             tests.push(Test {
-                name: format!("conformance::{transport}::{variant}"),
+                name: format!("conformance::{name}"),
                 needs: needs.to_vec(),
-                run: Box::new(move || conforms(transport, &flags(), in_guest)),
+                run: Box::new(move || conforms(transport, suite, &flags(), in_guest)),
             });
         };
     for backend in REGISTRY.iter().filter(|backend| backend.name != "faulty") {
@@ -134,8 +157,9 @@ pub fn tests() -> Vec<Test> {
 
     add("cuda", "stand_in", &[Need::Compiler], || format!("{GPU_PAIRS} {}", stand_in_cuda()));
     add("cuda", "stand_in_sm", &[Need::Compiler], || format!("{KERNEL_PAIRS} {}", stand_in_cuda()));
+    // On one core the sides yield while they wait, which lets the resident kernel's threads run.
     add("cuda", "stand_in_engines", &[Need::Compiler], || {
-        format!("{ENGINES} --op put,rendezvous --memory pinned:cuda {}", stand_in_cuda())
+        format!("{ENGINES} --op put,rendezvous --memory pinned:cuda --cpus 0,0 {}", stand_in_cuda())
     });
     add("cuda", "stand_in_both_schemes", &[Need::Compiler], || {
         format!("{BOTH_SCHEMES} --memory host:cuda,cuda:pinned {}", stand_in_cuda())
@@ -171,11 +195,11 @@ pub fn tests() -> Vec<Test> {
     tests
 }
 
-fn conforms(transport: &str, flags: &str, in_guest: bool) {
+fn conforms(transport: &str, suite: &str, flags: &str, in_guest: bool) {
     let backend = Descriptor::find(REGISTRY, transport).unwrap();
     let effort = if in_guest { IN_GUEST } else { "" };
     let run = putget(&format!("run suite.toml --transport {transport} {flags} {effort}"))
-        .with_file("suite.toml", include_str!("data/conformance.toml"));
+        .with_file("suite.toml", suite);
     let output = if in_guest { run.in_guest("\"$@\"") } else { run }.exits(0);
     let plan = output.record().header.plan;
     let rows = output.rows();

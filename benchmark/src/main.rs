@@ -43,7 +43,7 @@ struct Arguments {
     /// How many times to run each program of a matchup
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u8).range(1..=99))]
     rounds: u8,
-    /// Go on up to this many rounds while the range of a ratio includes its target
+    /// Go on to this many rounds if the range of a ratio includes its target
     #[arg(long, value_name = "ROUNDS", default_value_t = 0)]
     most_rounds: u8,
 }

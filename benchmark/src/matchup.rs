@@ -114,24 +114,31 @@ fn median_with_interval(mut values: Vec<f64>) -> [f64; 3] {
 }
 
 impl Matchup<'_> {
-    /// Runs the least number of `rounds`, and more of them while a row's range includes its target.
-    /// Returns one line of the Markdown table for each row.
+    /// Runs the least number of `rounds`. If a row's range then includes its target, it runs the most.
+    /// Looking after every round would often end on a run of luck. Returns one line of the Markdown
+    /// table for each row.
     pub fn hold(&mut self, rounds: RangeInclusive<usize>) -> Result<Vec<String>> {
         let mut all = Vec::new();
-        while all.len() < *rounds.start()
-            || all.len() < *rounds.end() && self.rows.iter().any(|row| row.is_open(&all))
-        {
-            let results: Result<Vec<Results>> = self.runners.iter_mut().map(|run| run()).collect();
-            all.push(results?.concat());
-            // Reverse the order for the next round, so that drift in the machine's speed favours no
-            // program.
-            self.runners.reverse();
+        self.run_up_to(*rounds.start(), &mut all)?;
+        if self.rows.iter().any(|row| row.is_open(&all)) {
+            self.run_up_to(*rounds.end(), &mut all)?;
         }
         let line = |row: &Row| {
             self.line(row, &all)
                 .unwrap_or_else(|lack| format!("| {} {} | {lack} |", self.name, row.label))
         };
         Ok(self.rows.iter().map(line).collect())
+    }
+
+    fn run_up_to(&mut self, rounds: usize, all: &mut Vec<Results>) -> Result<()> {
+        while all.len() < rounds {
+            let results: Result<Vec<Results>> = self.runners.iter_mut().map(|run| run()).collect();
+            all.push(results?.concat());
+            // Reverse the order for the next round, so that drift in the machine's speed favours no
+            // program.
+            self.runners.reverse();
+        }
+        Ok(())
     }
 
     fn line(&self, row: &Row, rounds: &[Results]) -> Result<String> {
@@ -194,7 +201,7 @@ mod tests {
     }
 
     #[test]
-    fn rounds_are_added_while_the_range_includes_the_target() {
+    fn rounds_are_added_if_the_range_includes_the_target() {
         let line = |mut speeds: Box<dyn Iterator<Item = f64>>| {
             let results =
                 move || Ok(vec![("putget".into(), speeds.next().unwrap()), ("peer".into(), 1.0)]);
@@ -203,8 +210,8 @@ mod tests {
             matchup.hold(5..=12).unwrap().remove(0)
         };
         let after_one = |first, rest| line(Box::new([first].into_iter().chain([rest; 99])));
-        assert!(after_one(0.5, 2.0).ends_with("| 8 | 1.00: met |"));
-        assert!(after_one(2.0, 0.5).ends_with("| 8 | 1.00: **missed** |"));
+        assert!(after_one(0.5, 2.0).ends_with("| 12 | 1.00: met |"));
+        assert!(after_one(2.0, 0.5).ends_with("| 12 | 1.00: **missed** |"));
         let wavering = line(Box::new([0.5, 1.2].into_iter().cycle()));
         assert!(wavering.ends_with("| 12 | 1.00: within noise |"), "{wavering}");
     }

@@ -12,8 +12,9 @@ use crate::matchup::Runner;
 
 /// How long each launch measures.
 pub const LENGTH: Duration = Duration::from_millis(300);
-/// The time limit for each program, in seconds. The peers tend to hang instead of failing.
-const DEADLINE: &str = "60";
+/// The time limit for each program, in seconds. The peers tend to hang instead of failing. Requests of
+/// a million blocks can need over a minute on a busy machine.
+const DEADLINE: &str = "180";
 
 pub struct Bench {
     pub putget: PathBuf,

@@ -40,6 +40,9 @@ pub(crate) struct Batch {
     /// If it is set, a sliding window posts `count` operations again and again, with no flush between
     /// them, until this time has passed.
     pub least_time: Option<Duration>,
+    /// How long a passive target sleeps before it starts to progress. The initiator's clock runs
+    /// meanwhile.
+    pub target_delay: Duration,
     /// Whether the batch counts towards the results. Warm-up and verification batches do not.
     pub timed: bool,
 }
@@ -47,8 +50,18 @@ pub(crate) struct Batch {
 impl Batch {
     /// A batch that runs as fast as it can, with the same count on both sides.
     pub fn untimed(count: u64, order: RowOrder, sample_every: u64) -> Self {
-        let (target_count, period_ns, gap, least_time, timed) = Default::default();
-        Self { count, target_count, order, sample_every, period_ns, gap, least_time, timed }
+        let (target_count, period_ns, gap, least_time, target_delay, timed) = Default::default();
+        Self {
+            count,
+            target_count,
+            order,
+            sample_every,
+            period_ns,
+            gap,
+            least_time,
+            target_delay,
+            timed,
+        }
     }
 }
 

@@ -276,6 +276,7 @@ impl TrialDriver<'_, '_> {
                 period_ns,
                 gap: case.gap,
                 least_time: timed.least_time(),
+                target_delay: timed.target_delay(count, speed),
                 timed: true,
             };
             let gap_ns = case.gap.unwrap_or_default().as_nanos() as f64;

@@ -17,6 +17,8 @@ const MAX_BATCH_NS: f64 = 1e9;
 /// The window drains at the end of each batch. With this many windows per batch, the effect is
 /// negligible.
 const WINDOWS_PER_BATCH: u64 = 16;
+/// The share of a lengthened batch's time by which the target starts late.
+const TARGET_DELAY_SHARE: f64 = 0.005;
 /// A trial with fewer windows of operations than this gets a warning.
 pub const ENOUGH_WINDOWS: u64 = 4;
 /// The number of operations that a 99th percentile needs.
@@ -210,6 +212,17 @@ impl BatchSizer {
         self.is_lengthened.then(|| Duration::from_nanos(time as u64))
     }
 
+    /// How late the target starts in the batch of `count` that `next` just returned. A lengthened batch
+    /// needs a backlog to reach its full speed, and a target that keeps up from the start leaves it to
+    /// chance when one forms.
+    pub fn target_delay(&self, count: u64, speed: f64) -> Duration {
+        if !self.is_lengthened {
+            return Duration::ZERO;
+        }
+        let predicted = Duration::from_nanos((count as f64 * speed) as u64);
+        self.least_time().unwrap_or(predicted).mul_f64(TARGET_DELAY_SHARE)
+    }
+
     /// Estimates the total number of iterations.
     pub fn planned(&self, speed: f64) -> u64 {
         match self.goal {
@@ -369,6 +382,22 @@ mod tests {
         assert_eq!(batches(millis(1500), 1e3), [(100_000, Some(1000)), (100_000, Some(500))]);
         assert_eq!(batches(TrialLength::Iterations(50_000), 1e3), [(50_000, None)]);
         assert_eq!(batches(millis(300), 1e7), [(15, None); 2]);
+    }
+
+    #[test]
+    fn the_target_starts_late_only_in_a_lengthened_batch() {
+        let delay = |length, lengthens| {
+            let mut sizer = BatchSizer::timed(&case(length, 32), 1e3);
+            if lengthens {
+                sizer.lengthen_batches(1e3);
+            }
+            let count = sizer.next(1e3).unwrap();
+            sizer.target_delay(count, 1e3).as_micros()
+        };
+        let time = TrialLength::Duration(Duration::from_millis(300));
+        assert_eq!(delay(time, true), 1500);
+        assert_eq!(delay(TrialLength::Iterations(50_000), true), 250);
+        assert_eq!(delay(time, false), 0);
     }
 
     #[test]

@@ -353,7 +353,7 @@ impl<L: Link> TimedLoop<L> {
             Role::OneAtATime => self.one_at_a_time(watchdog, batch.count)?,
             Role::Window => added = self.stream(watchdog, batch, start)?,
             Role::PacedWindow => self.paced_window(watchdog, batch.count)?,
-            Role::Passive => {}
+            Role::Passive => std::thread::sleep(batch.target_delay),
         }
         let end = watchdog.clock.now() - self.sampler.paused;
 

@@ -161,9 +161,9 @@ pub trait Link: Send + 'static {
     /// return the same value.
     fn completion(&self) -> Completion;
 
-    /// Returns whether a stream of puts reaches its full speed only long after it has started, because
-    /// the puts complete into a buffer that holds many windows. The flush that ends a batch empties
-    /// that buffer, so the timed part then has as few batches as possible. Such a batch may hold more
+    /// Returns whether a stream of puts reaches its full speed only with a backlog, in a buffer that
+    /// holds many windows. The flush that ends a batch empties that buffer, so the timed part then has
+    /// as few batches as possible, and the target starts each of them late. Such a batch may hold more
     /// puts than `begin_batch` has announced.
     fn needs_long_batches(&self) -> bool {
         false

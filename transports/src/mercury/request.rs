@@ -40,45 +40,50 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    /// Encodes or decodes the number, and the row's data if the RPC carries it.
+    ///
     /// # Safety
-    /// `address` must point to `len` bytes of valid host memory.
-    unsafe fn bytes(&self, codec: Handle, address: usize, len: usize) -> Status {
+    /// `buffer` must point to `extent` bytes of valid host memory.
+    unsafe fn code_number_and_data(&mut self, codec: Handle) -> Status {
         let api = &self.library.api;
-        // SAFETY: the caller guarantees `address`, and Mercury provides `len` bytes of the message.
+        let size = if self.rpc == PAYLOAD { self.size } else { 0 };
+        let len = (size_of::<u64>() + size) as u64;
+        // SAFETY: Mercury provides `len` bytes of the message, and the row's offset is checked against
+        // the length of the buffer.
         unsafe {
-            let place = (api.hg_proc_save_ptr)(codec, len as u64);
-            match self.direction {
-                _ if place.is_null() => return HG_NOMEM,
-                Direction::Encode => copy(address, place as usize, len),
-                _ => copy(place as usize, address, len),
+            let place = (api.hg_proc_save_ptr)(codec, len);
+            if place.is_null() {
+                return HG_NOMEM;
             }
-            (api.hg_proc_restore_ptr)(codec, place, len as u64)
+            let (number, data) = (place.cast::<u64>(), place as usize + size_of::<u64>());
+            match self.direction {
+                Direction::Encode => number.write_unaligned(self.number),
+                _ => self.number = number.read_unaligned(),
+            }
+            let at = self.number as usize;
+            match self.direction {
+                _ if self.rpc != PAYLOAD => {}
+                _ if at.saturating_add(size) > self.extent => return HG_NOMEM,
+                Direction::Encode => copy(self.buffer + at, data, size),
+                _ => copy(data, self.buffer + at, size),
+            }
+            (api.hg_proc_restore_ptr)(codec, place, len)
         }
     }
 }
 
 pub unsafe extern "C" fn code(codec: Handle, arguments: *mut c_void) -> Status {
-    // SAFETY: Mercury passes the pointer that the link gave it, and a payload's offset is checked
-    // against the length of the buffer.
+    // SAFETY: Mercury passes the pointer that the link gave it, and the link keeps the buffer.
     unsafe {
         let arguments = &mut *arguments.cast::<Arguments>();
-        let mut status = HG_SUCCESS;
-        if arguments.direction != Direction::Free {
-            let mut number = arguments.number;
-            status = arguments.bytes(codec, &raw mut number as usize, 8);
-            arguments.number = number;
+        let status = match arguments.direction {
+            Direction::Free => HG_SUCCESS,
+            _ => arguments.code_number_and_data(codec),
+        };
+        if status != HG_SUCCESS || arguments.rpc != BULK {
+            return status;
         }
-        let at = arguments.number as usize;
-        match arguments.rpc {
-            _ if status != HG_SUCCESS => status,
-            BULK => {
-                (arguments.library.api.hg_proc_hg_bulk_t)(codec, (&raw mut arguments.bulk).cast())
-            }
-            PAYLOAD if arguments.direction == Direction::Free => HG_SUCCESS,
-            PAYLOAD if at.saturating_add(arguments.size) > arguments.extent => HG_NOMEM,
-            PAYLOAD => arguments.bytes(codec, arguments.buffer + at, arguments.size),
-            _ => HG_SUCCESS,
-        }
+        (arguments.library.api.hg_proc_hg_bulk_t)(codec, (&raw mut arguments.bulk).cast())
     }
 }
 

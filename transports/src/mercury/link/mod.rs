@@ -301,7 +301,7 @@ impl MercuryLink {
     fn forward(
         &mut self,
         handle: Handle,
-        mut arguments: Arguments,
+        arguments: &mut Arguments,
         on_completion: OnCompletion,
     ) -> Result<()> {
         // SAFETY: the handle is idle, and the arguments are encoded before the call returns.
@@ -310,12 +310,13 @@ impl MercuryLink {
                 handle,
                 request::ended,
                 place,
-                (&raw mut arguments).cast(),
+                (&raw mut *arguments).cast(),
             )
         })
     }
 
     /// Handles the events that the callbacks have recorded, and returns their number.
+    #[inline(always)]
     fn take_events(&mut self) -> Result<usize> {
         let count = EVENTS.with_borrow_mut(|(count, _)| std::mem::take(count));
         for index in 0..count {
@@ -327,9 +328,13 @@ impl MercuryLink {
                 }
             }
         }
-        self.serve().map(|()| count)
+        if !self.offers.is_empty() {
+            self.serve()?;
+        }
+        Ok(count)
     }
 
+    #[inline(always)]
     fn take_end(&mut self, place: usize, status: Status) -> Result<()> {
         let library = self.class.library;
         library.check(status, "an operation completed with an error")?;
@@ -348,8 +353,8 @@ impl MercuryLink {
                 let served = OnCompletion::Served(handle, arguments, request_id);
                 self.transfer(HG_BULK_PULL, [Some(arguments.bulk), self.probe], [0, 0], 1, served)?;
             }
-            OnCompletion::Served(handle, arguments, request_id) => {
-                self.conclude(handle, arguments)?;
+            OnCompletion::Served(handle, mut arguments, request_id) => {
+                self.conclude(handle, &mut arguments)?;
                 self.finished.push_back(request_id);
             }
         }
@@ -423,7 +428,7 @@ impl Link for MercuryLink {
                 };
                 self.transfer(direction, [self.remote, near], at, self.blank.size, on_completion)?;
             }
-            Action::Call { handle, arguments, request_id } => {
+            Action::Call { handle, ref mut arguments, request_id } => {
                 self.forward(handle, arguments, OnCompletion::Completes(request_id))?
             }
             Action::Serve(offer) => {
@@ -478,7 +483,7 @@ impl Link for MercuryLink {
             return Ok(true);
         }
         let Some(handle) = self.idle_notifications.pop() else { return Ok(false) };
-        let arguments = Arguments { number: notification as u64, ..self.blank };
+        let arguments = &mut Arguments { number: notification as u64, ..self.blank };
         self.forward(handle, arguments, OnCompletion::NotificationSent(handle)).map(|()| true)
     }
 

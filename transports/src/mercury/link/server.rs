@@ -13,7 +13,8 @@ use crate::mercury::sys::*;
 impl MercuryLink {
     /// Responds to a request, unless it is a notification, and frees it. Mercury keeps the handle
     /// until the response has completed.
-    pub(super) fn conclude(&mut self, handle: Handle, mut arguments: Arguments) -> Result<()> {
+    #[inline(always)]
+    pub(super) fn conclude(&mut self, handle: Handle, arguments: &mut Arguments) -> Result<()> {
         let library = self.class.library;
         arguments.direction = Direction::Free;
         // SAFETY: the handle belongs to a request whose input was decoded into these arguments. The
@@ -24,7 +25,7 @@ impl MercuryLink {
                 call!(library, HG_Respond(handle, request::responded, responses, null_mut()))?;
                 self.responses.set(self.responses.get() + 1);
             }
-            call!(library, HG_Free_input(handle, (&raw mut arguments).cast()))?;
+            call!(library, HG_Free_input(handle, (&raw mut *arguments).cast()))?;
             call!(library, HG_Destroy(handle))
         }
     }
@@ -51,9 +52,9 @@ impl MercuryLink {
             }
             (NOTIFICATION, Some(count)) => {
                 *count += 1;
-                self.conclude(handle, arguments)?;
+                self.conclude(handle, &mut arguments)?;
             }
-            _ => self.conclude(handle, arguments)?,
+            _ => self.conclude(handle, &mut arguments)?,
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ tests![
     a_protocol_that_does_not_exist_is_skipped[Mercury],
     ucx_gets_the_users_devices[Mercury],
     a_bulk_handle_may_be_sent_once[Mercury],
+    rpcs_arrive_with_few_posted_receives_and_with_many[Mercury],
     the_default_within_a_host_refuses_device_memory[Mercury, Compiler],
     two_hosts_take_a_protocol_that_crosses_hosts[Mercury, Namespaces],
 ];
@@ -77,4 +78,15 @@ fn a_bulk_handle_may_be_sent_once() {
         row.assert("measured", "");
         assert_contains(&row["path"], "RPC with an offset");
     }
+}
+
+/// Up to a window of 239, putget sizes the receives to the window. Beyond that, Mercury's default
+/// applies, and with a window of 600 Mercury must add to it.
+fn rpcs_arrive_with_few_posted_receives_and_with_many() {
+    let cases = "--op rpc,rendezvous --mode bandwidth --size 8 --window 1,239,240,600 \
+                 --option protocol=na+sm --iterations 3000 --repeats 1";
+    let run = format!("run --transport mercury {cases} {}", Need::Mercury.option());
+    let rows = putget(&run).exits(0).rows();
+    assert_eq!(rows.len(), 8);
+    rows.iter().for_each(|row| row.assert("measured", ""));
 }

@@ -96,10 +96,13 @@ pub struct Class {
 }
 
 impl Class {
+    /// A class that `listens` posts this many `receives`, or else Mercury's default number. Mercury
+    /// posts more whenever they run out.
     pub fn open(
         library: &'static Library,
         address: &str,
         listens: bool,
+        receives: Option<u32>,
         config: &LinkConfig,
     ) -> Result<Self> {
         let name = CString::new(address).context("reading the protocol")?;
@@ -110,6 +113,7 @@ impl Class {
         options.na_init_info.max_contexts = 1;
         options.na_init_info.thread_mode = NA_THREAD_MODE_SINGLE;
         options.na_init_info.request_mem_device = on_device;
+        options.request_post_init = receives.unwrap_or(0);
         // Otherwise Mercury sends a small buffer inside the RPC. That is not a rendezvous, and the
         // server's CPU then copies the data to the destination, which crashes on GPU memory.
         options.no_bulk_eager = true;
@@ -159,22 +163,6 @@ impl Class {
         }
         // SAFETY: the name is NUL-terminated, and the output is live.
         unsafe { call!(library, HG_Addr_lookup2(class, theirs.as_ptr(), &mut self.peer)) }
-    }
-
-    /// Makes progress, and runs at most `most` callbacks. Returns whether there were any. Unlike
-    /// `HG_Progress`, these calls take no lock against other threads.
-    #[inline(always)]
-    pub fn progress(&self, most: u32) -> Result<bool> {
-        let (library, mut ready) = (self.library, 0);
-        // SAFETY: the context is live, and so are the outputs.
-        unsafe {
-            let core = (*self.context.cast::<hg_context>()).core_context;
-            call!(library, HG_Core_event_progress(core, &mut ready))?;
-            if ready > 0 {
-                call!(library, HG_Core_event_trigger(core, ready.min(most), &mut 0))?;
-            }
-        }
-        Ok(ready > 0)
     }
 
     /// Creates a reusable handle for calling an RPC on the peer.

@@ -1,6 +1,5 @@
-//! What an RPC carries, and how Mercury's callbacks reach the link.
+//! What an RPC carries, and how it is encoded.
 
-use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 
 use super::class::Library;
@@ -85,49 +84,4 @@ pub unsafe extern "C" fn code(codec: Handle, arguments: *mut c_void) -> Status {
         }
         (arguments.library.api.hg_proc_hg_bulk_t)(codec, (&raw mut arguments.bulk).cast())
     }
-}
-
-#[derive(Clone, Copy)]
-pub enum Event {
-    /// An RPC has arrived.
-    Request(Handle),
-    /// The operation that was started with this callback argument has completed with this status.
-    Ended(usize, Status),
-    ResponseFailed(Status),
-}
-
-/// The most callbacks that one poll may run.
-pub const MAX_EVENTS: usize = 64;
-
-thread_local! {
-    /// Callbacks run inside a poll, on the polling thread, and only record their events here.
-    pub static EVENTS: RefCell<(usize, [Event; MAX_EVENTS])> =
-        const { RefCell::new((0, [Event::Ended(0, 0); MAX_EVENTS])) };
-}
-
-fn record(event: Event) -> Status {
-    EVENTS.with_borrow_mut(|(count, events)| match events.get_mut(*count) {
-        Some(place) => {
-            (*place, *count) = (event, *count + 1);
-            HG_SUCCESS
-        }
-        None => HG_NOMEM,
-    })
-}
-
-pub unsafe extern "C" fn requested(handle: Handle) -> Status {
-    record(Event::Request(handle))
-}
-
-pub unsafe extern "C" fn ended(info: *const hg_cb_info) -> Status {
-    // SAFETY: Mercury keeps `info` valid for the duration of the callback.
-    record(unsafe { Event::Ended((*info).arg as usize, (*info).ret) })
-}
-
-/// The callback's argument is the count of the responses in flight.
-pub unsafe extern "C" fn responded(info: *const hg_cb_info) -> Status {
-    // SAFETY: as in `ended`. The count belongs to the link that is polling on this thread.
-    let (responses, status) = unsafe { (&*(*info).arg.cast::<Cell<usize>>(), (*info).ret) };
-    responses.set(responses.get() - 1);
-    if status == HG_SUCCESS { status } else { record(Event::ResponseFailed(status)) }
 }

@@ -40,7 +40,9 @@ pub struct na_init_info_4_0 {
 #[derive(Default)]
 pub struct hg_init_info {
     pub na_init_info: na_init_info_4_0,
-    _queues_and_shared_memory: [usize; 4],
+    _na_class: usize,
+    pub request_post_init: u32,
+    _shared_memory: [usize; 2],
     _checksum_level: c_int,
     pub no_bulk_eager: bool,
     _rest: [usize; 16],
@@ -89,6 +91,8 @@ const _: () = {
     ["Offset of field: hg_context::core_context"][offset_of!(hg_context, core_context) - 0usize];
     ["Offset of field: na_init_info_4_0::thread_mode"]
         [offset_of!(na_init_info_4_0, thread_mode) - 41usize];
+    ["Offset of field: hg_init_info::request_post_init"]
+        [offset_of!(hg_init_info, request_post_init) - 56usize];
     ["Offset of field: hg_init_info::no_bulk_eager"]
         [offset_of!(hg_init_info, no_bulk_eager) - 84usize];
     ["Offset of field: na_init_info_4_0::progress_mode"]

@@ -4,9 +4,9 @@
 //! responds. For a pull the client is the sender; for a push it is the receiver.
 
 mod blocks;
+mod callbacks;
 mod server;
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -25,9 +25,7 @@ use bench_core::{Error, Result, Side};
 use super::class::{Class, Library, call};
 use super::options::{BULK_HANDLE, BulkHandle};
 use super::protocol::Protocol;
-use super::request::{
-    self, Arguments, BULK, Direction, EVENTS, Event, KNOWN_BULK, MAX_EVENTS, NOTIFICATION, PAYLOAD,
-};
+use super::request::{self, Arguments, BULK, Direction, KNOWN_BULK, NOTIFICATION, PAYLOAD};
 use super::sys::*;
 use crate::common::arrivals::ArrivalCounter;
 use crate::common::mailbox::Mailbox;
@@ -36,6 +34,8 @@ use crate::memory::{self, Sharing};
 pub use blocks::SEGMENTS;
 
 const NOTIFICATION_DEPTH: usize = 32;
+/// The default of Mercury's `request_post_init`.
+const DEFAULT_RECEIVES: usize = 512;
 /// `HG_OP_ID_IGNORE`
 const NO_OPERATION_ID: *mut Handle = std::ptr::without_provenance_mut(1);
 
@@ -99,8 +99,10 @@ pub struct MercuryLink {
     moderates: bool,
     /// The operations that were posted and have not been reported yet.
     unreported: usize,
-    /// The responses that have not completed. Their callback has a pointer to it.
-    responses: Box<Cell<usize>>,
+    /// The responses that have not completed.
+    responses: usize,
+    /// The first error that a callback has met since the last poll.
+    failure: Option<Error>,
     /// How many lists of blocks have been made for receives and for sends.
     lists: [u64; 2],
     /// The NIC or interface that the class was opened on. It is empty if that is not known.
@@ -154,13 +156,17 @@ impl MercuryLink {
         let mailbox = is_one_way_rpc.then(|| Mailbox::connect(peer)).transpose()?;
         let calls = !is_one_way_rpc || config.side == Side::Initiator;
         let listens = !is_one_way_rpc || config.side == Side::Target;
-        let mut class = Class::open(library, address, listens, config)?;
+        // na+sm uses its posted receives in turn, so spare ones only push the others out of the CPU's
+        // cache. A receive is posted again after its response, when the next RPC may already be there.
+        let needed = 2 * depth + NOTIFICATION_DEPTH;
+        let receives = (is_own && needed < DEFAULT_RECEIVES).then_some(needed as u32);
+        let mut class = Class::open(library, address, listens, receives, config)?;
         // SAFETY: the class is live.
         unsafe {
             for rpc in [NOTIFICATION, PAYLOAD, BULK, KNOWN_BULK] {
                 call!(
                     library,
-                    HG_Register(class.class, rpc, Some(request::code), None, request::requested)
+                    HG_Register(class.class, rpc, Some(request::code), None, callbacks::requested)
                 )?;
             }
             call!(library, HG_Registered_disable_response(class.class, NOTIFICATION, 1))?;
@@ -210,7 +216,8 @@ impl MercuryLink {
             bulk_rpc: if is_known { KNOWN_BULK } else { BULK },
             moderates: is_one_way_stream && is_client && is_own,
             unreported: 0,
-            responses: Box::default(),
+            responses: 0,
+            failure: None,
             lists: [0; 2],
             polls_in_a_row: case.window,
             device,
@@ -277,7 +284,7 @@ impl MercuryLink {
             unsafe {
                 transfer(
                     context,
-                    request::ended,
+                    callbacks::ended,
                     place,
                     direction,
                     class.peer,
@@ -308,57 +315,11 @@ impl MercuryLink {
         self.begin(on_completion, "HG_Forward", |class, place| unsafe {
             (class.library.api.HG_Forward)(
                 handle,
-                request::ended,
+                callbacks::ended,
                 place,
                 (&raw mut *arguments).cast(),
             )
         })
-    }
-
-    /// Handles the events that the callbacks have recorded, and returns their number.
-    #[inline(always)]
-    fn take_events(&mut self) -> Result<usize> {
-        let count = EVENTS.with_borrow_mut(|(count, _)| std::mem::take(count));
-        for index in 0..count {
-            match EVENTS.with_borrow(|(_, events)| events[index]) {
-                Event::Request(handle) => self.take_request(handle)?,
-                Event::Ended(place, status) => self.take_end(place, status)?,
-                Event::ResponseFailed(status) => {
-                    self.class.library.check(status, "a response completed with an error")?
-                }
-            }
-        }
-        if !self.offers.is_empty() {
-            self.serve()?;
-        }
-        Ok(count)
-    }
-
-    #[inline(always)]
-    fn take_end(&mut self, place: usize, status: Status) -> Result<()> {
-        let library = self.class.library;
-        library.check(status, "an operation completed with an error")?;
-        self.free_indices.push(place);
-        match self.on_completions[place] {
-            OnCompletion::Completes(request_id) => self.finished.push_back(request_id),
-            OnCompletion::Left(request_id) => {
-                self.read_behind_puts(OnCompletion::Landed(request_id))?
-            }
-            OnCompletion::Landed(request_id) => {
-                self.announcements_owed += 1;
-                self.finished.push_back(request_id);
-            }
-            OnCompletion::NotificationSent(handle) => self.idle_notifications.push(handle),
-            OnCompletion::Pushed(handle, arguments, request_id) => {
-                let served = OnCompletion::Served(handle, arguments, request_id);
-                self.transfer(HG_BULK_PULL, [Some(arguments.bulk), self.probe], [0, 0], 1, served)?;
-            }
-            OnCompletion::Served(handle, mut arguments, request_id) => {
-                self.conclude(handle, &mut arguments)?;
-                self.finished.push_back(request_id);
-            }
-        }
-        Ok(())
     }
 }
 
@@ -458,7 +419,7 @@ impl Link for MercuryLink {
         // handled one at a time, the two sides would pull each other's queues out of their CPU caches
         // for every message.
         for _ in 0..self.polls_in_a_row {
-            if !self.class.progress(MAX_EVENTS as u32)? || self.take_events()? == 0 {
+            if !self.run_callbacks()? {
                 break;
             }
         }
@@ -529,7 +490,7 @@ impl Link for MercuryLink {
     /// Waits for everything in flight, because Mercury cannot free a handle whose RPC or response has
     /// not completed.
     fn close(&mut self, peer: &mut OobChannel) -> Result<()> {
-        while self.free_indices.len() < self.on_completions.len() || self.responses.get() > 0 {
+        while self.free_indices.len() < self.on_completions.len() || self.responses > 0 {
             self.poll(|_| ())?;
         }
         peer.exchange_polling(&(), || self.poll(|_| ()))?;

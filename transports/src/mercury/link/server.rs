@@ -4,10 +4,10 @@ use std::ptr::null_mut;
 
 use bench_core::{Error, Result};
 
-use super::{MercuryLink, Offer, OnCompletion};
+use super::{MercuryLink, Offer, OnCompletion, callbacks};
 use crate::common::rendezvous::Scheme;
 use crate::mercury::class::call;
-use crate::mercury::request::{self, Arguments, BULK, Direction, KNOWN_BULK, NOTIFICATION};
+use crate::mercury::request::{Arguments, BULK, Direction, KNOWN_BULK, NOTIFICATION};
 use crate::mercury::sys::*;
 
 impl MercuryLink {
@@ -17,19 +17,18 @@ impl MercuryLink {
     pub(super) fn conclude(&mut self, handle: Handle, arguments: &mut Arguments) -> Result<()> {
         let library = self.class.library;
         arguments.direction = Direction::Free;
-        // SAFETY: the handle belongs to a request whose input was decoded into these arguments. The
-        // count of responses outlives the class.
+        // SAFETY: the handle belongs to a request whose input was decoded into these arguments.
         unsafe {
             if arguments.rpc != NOTIFICATION {
-                let responses = (&raw const *self.responses).cast_mut().cast();
-                call!(library, HG_Respond(handle, request::responded, responses, null_mut()))?;
-                self.responses.set(self.responses.get() + 1);
+                call!(library, HG_Respond(handle, callbacks::responded, null_mut(), null_mut()))?;
+                self.responses += 1;
             }
             call!(library, HG_Free_input(handle, (&raw mut *arguments).cast()))?;
             call!(library, HG_Destroy(handle))
         }
     }
 
+    #[inline(always)]
     pub(super) fn take_request(&mut self, handle: Handle) -> Result<()> {
         let (buffer, direction) = (self.local.destination, Direction::Decode);
         // SAFETY: a request's handle starts with its `hg_info`.
@@ -39,24 +38,23 @@ impl MercuryLink {
         // SAFETY: the handle is live, and the link keeps the buffer that a payload is copied to.
         unsafe { call!(self.class.library, HG_Get_input(handle, (&raw mut arguments).cast())) }?;
         match (rpc, self.notifications.get_mut(arguments.number as usize)) {
-            (BULK, _) => self.requests.push_back((handle, arguments)),
-            (KNOWN_BULK, _) => {
-                let bulk = self.remote.unwrap_or(null_mut());
-                self.requests.push_back((handle, Arguments { bulk, ..arguments }));
+            (BULK | KNOWN_BULK, _) => {
+                if rpc == KNOWN_BULK {
+                    arguments.bulk = self.remote.unwrap_or(null_mut());
+                }
+                self.requests.push_back((handle, arguments));
+                self.serve()
             }
-            (NOTIFICATION, None) => {
-                return Err(Error::failed(format!(
-                    "the other side sent the unknown notification {}",
-                    arguments.number
-                )));
-            }
+            (NOTIFICATION, None) => Err(Error::failed(format!(
+                "the other side sent the unknown notification {}",
+                arguments.number
+            ))),
             (NOTIFICATION, Some(count)) => {
                 *count += 1;
-                self.conclude(handle, &mut arguments)?;
+                self.conclude(handle, &mut arguments)
             }
-            _ => self.conclude(handle, &mut arguments)?,
+            _ => self.conclude(handle, &mut arguments),
         }
-        Ok(())
     }
 
     /// Starts the bulk transfer for each posted operation whose request has arrived. RPCs can arrive

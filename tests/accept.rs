@@ -13,6 +13,7 @@ use crate::two_hosts::network::Network;
 tests![
     bad_input_is_refused,
     a_host_and_its_ranks_are_one[Namespaces, Program("mpirun.mpich")],
+    pairs_that_share_a_core_are_warned[Namespaces, Program("mpirun.mpich")],
     a_soak_names_the_host_of_an_outage[Namespaces, Program("mpirun.mpich")],
     a_killed_host_fails_and_the_others_pass[Namespaces, Program("mpirun.mpich")],
     the_default_cases_are_what_most_hosts_have[Namespaces, Backend("ucx"), Program("mpirun.mpich")],
@@ -93,6 +94,13 @@ fn a_host_and_its_ranks_are_one() {
     assert_contains(&metrics, "putget_accept_host_verdict{host=\"node2\",verdict=\"fail\"} 1\n");
     assert!(Row::all_in(output.path("out/pairs.csv")).len() >= 4 * 3 + 3);
     output.only_row().assert("measured", "");
+}
+
+/// The hosts are network namespaces of one machine, so their cores are the same.
+fn pairs_that_share_a_core_are_warned() {
+    let job = putget(&format!("{TCP} {ANY_SPEED} --cpus 0,1"));
+    let output = on_ranks(MPICH, &Network::of(4), 1, job).exits(0);
+    assert_contains(&read(output.path("out/report.html")), "several pairs use one core");
 }
 
 fn a_soak_names_the_host_of_an_outage() {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
 use bench_core::control::supervisor::Supervisor;
-use bench_core::control::supervisor::fleet::Turns;
+use bench_core::control::supervisor::pairs::Turns;
 use bench_core::model::case::{Case, Effort, TrialLength};
 use bench_core::model::facts::Facts;
 use bench_core::model::record::Record;

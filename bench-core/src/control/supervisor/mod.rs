@@ -4,10 +4,10 @@
 //! is rank 1.
 
 pub(crate) mod agent_pool;
-pub mod fleet;
 mod pair_aggregator;
+pub mod pairs;
 mod patterns;
-mod placement;
+mod queries;
 mod rank_map;
 pub mod schedule;
 mod shared_devices;
@@ -281,7 +281,7 @@ impl Supervisor {
             return unrun(Outcome::Skipped, reason.into());
         }
         if let Some(pattern) = case.pattern {
-            return patterns::run(&mut self.agents, case, pattern, repeat, stack);
+            return self.run_pattern(case, pattern, repeat, stack);
         }
         if let Err(error) = Side::BOTH.into_iter().try_for_each(|side| self.require(side)) {
             return unrun(Outcome::Failed, error.to_string());

@@ -38,7 +38,8 @@ pub struct PairAggregator {
 
 impl PairAggregator {
     /// Notes that an interruption has kept a pair from running to its end.
-    pub fn cut_short(&mut self) {
+    pub fn add_interrupted(&mut self, pair: Sides<Rank>) {
+        self.add_gap(pair, Outcome::Skipped, "the run was interrupted".into());
         self.is_cut_short = true;
     }
 

@@ -18,7 +18,7 @@ use crate::cases::Selection;
 use crate::folder::{self, PAGE, bad_input};
 use crate::gate::{self, GateArgs, Launcher, StackSettings};
 use crate::run::peer::Peer;
-use crate::run::ranks::{Ranks, Role};
+use crate::run::ranks::Ranks;
 use crate::{BadInput, measure, output, settings};
 
 /// The names of the two stacks, used both for their results folders and in the comparison.
@@ -68,11 +68,7 @@ pub struct Arguments {
 pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { a_env, b_env, a_option, b_option, gate, budget, out, selection, peer, ranks } =
         arguments;
-    let leader = match ranks.role(&peer)? {
-        Role::Alone => None,
-        Role::Leader(supervisor) => Some(*supervisor),
-        Role::Done => return Ok(ExitCode::SUCCESS),
-    };
+    let Some(leader) = ranks.join(&peer)? else { return Ok(ExitCode::SUCCESS) };
     let stacks = [
         StackSettings { flag: "--a", options: a_option, env: a_env },
         StackSettings { flag: "--b", options: b_option, env: b_env },
@@ -89,7 +85,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
         gate::shorten(case);
     }
 
-    let mut supervisor = leader.map_or_else(|| peer.supervisor(), Ok)?;
+    let mut supervisor = leader.supervisor(&peer)?;
     settings::settle(&mut plan, &mut supervisor);
     let plans = plans_of_sides(&mut plan, &stacks, &mut supervisor)?;
     let header =

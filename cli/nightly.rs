@@ -18,7 +18,7 @@ use crate::cases::Selection;
 use crate::folder::{self, bad_input};
 use crate::gate::{self, GateArgs, Launcher, StackSettings};
 use crate::run::peer::Peer;
-use crate::run::ranks::{Ranks, Role};
+use crate::run::ranks::Ranks;
 use crate::{BadInput, measure, output, settings};
 
 /// The default budget is this much time for each case, but at least `MIN_BUDGET` in total.
@@ -94,11 +94,7 @@ impl Arguments {
 }
 
 pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let leader = match arguments.ranks.role(&arguments.peer)? {
-        Role::Alone => None,
-        Role::Leader(supervisor) => Some(*supervisor),
-        Role::Done => return Ok(ExitCode::SUCCESS),
-    };
+    let Some(leader) = arguments.ranks.join(&arguments.peer)? else { return Ok(ExitCode::SUCCESS) };
     let (mut plan, stack) = arguments.checked()?;
     let Arguments { history: home, accept, gate, patience, budget, peer, .. } = arguments;
     let rules = gate.rules();
@@ -112,7 +108,7 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     history.begin(number);
     write_reports(&history, &home)?;
 
-    let mut supervisor = leader.map_or_else(|| peer.supervisor(), Ok)?;
+    let mut supervisor = leader.supervisor(&peer)?;
     settings::settle(&mut plan, &mut supervisor);
     let stack_pairs = stack_pairs(&mut plan, &stack, &mut supervisor);
     let budget = budget.unwrap_or((BUDGET_PER_CASE * stack_pairs.len() as u32).max(MIN_BUDGET));

@@ -8,7 +8,7 @@ use bench_core::model::memory::SrcDst;
 
 use crate::cases::Selection;
 use crate::run::peer::Peer;
-use crate::run::ranks::{Ranks, Role};
+use crate::run::ranks::Ranks;
 use crate::{BadInput, FAILED, output, settings};
 
 /// List the cases that a run would measure, one per line, without running them
@@ -44,13 +44,9 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
 }
 
 fn print_placement(arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    let leader = match arguments.ranks.role(&arguments.peer)? {
-        Role::Alone => None,
-        Role::Leader(supervisor) => Some(*supervisor),
-        Role::Done => return Ok(ExitCode::SUCCESS),
-    };
+    let Some(leader) = arguments.ranks.join(&arguments.peer)? else { return Ok(ExitCode::SUCCESS) };
     let mut plan = arguments.selection.plan()?;
-    let mut supervisor = leader.map_or_else(|| arguments.peer.supervisor(), Ok)?;
+    let mut supervisor = leader.supervisor(&arguments.peer)?;
     settings::settle(&mut plan, &mut supervisor);
 
     let mut shown = Vec::new();

@@ -18,7 +18,7 @@ use reports::{Report, Summary};
 
 use crate::cases::Selection;
 use crate::run::peer::Peer;
-use crate::run::ranks::{Ranks, Role};
+use crate::run::ranks::Ranks;
 use crate::{BadInput, FAILED, folder, gate, measure, output};
 use hosts::Hosts;
 use runner::Runner;
@@ -92,13 +92,9 @@ fn tolerance(text: &str) -> Result<f64, String> {
 
 pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     // Connect the ranks first, so that the others exit at once if rank 0 finds an error in the plan.
-    let leader = match arguments.ranks.role(&arguments.peer)? {
-        Role::Alone => Supervisor::simulated(),
-        Role::Leader(supervisor) => Some(*supervisor),
-        Role::Done => return Ok(ExitCode::SUCCESS),
-    };
+    let Some(leader) = arguments.ranks.join(&arguments.peer)? else { return Ok(ExitCode::SUCCESS) };
     let candidates = plan::candidates(&arguments.selection)?;
-    let mut supervisor = leader.ok_or_else(|| {
+    let mut supervisor = leader.job.or_else(Supervisor::simulated).ok_or_else(|| {
         let message = "accept compares the hosts of a job; start it on two or more hosts with srun \
                        or mpirun, and without --peer or --alone";
         BadInput(message.into())

@@ -10,7 +10,6 @@ use bench_core::os::results_file::ResultsWriter;
 
 use crate::cases::Selection;
 use crate::{BadInput, FAILED, folder, measure, output, settings};
-use ranks::Role;
 
 /// Measure and verify cases, print a table, and write results.jsonl, results.csv and report.html
 #[derive(clap::Args)]
@@ -40,15 +39,11 @@ pub struct Arguments {
 
 pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     // Connect the ranks first, so that the others exit at once if rank 0 finds an error in the plan.
-    let leader = match arguments.ranks.role(&arguments.peer)? {
-        Role::Alone => None,
-        Role::Leader(supervisor) => Some(*supervisor),
-        Role::Done => return Ok(ExitCode::SUCCESS),
-    };
+    let Some(leader) = arguments.ranks.join(&arguments.peer)? else { return Ok(ExitCode::SUCCESS) };
     let mut plan = arguments.selection.plan()?;
     // Connect before creating the folder, so that an unreachable server leaves no folder behind that
     // would block a second attempt.
-    let mut supervisor = leader.map_or_else(|| arguments.peer.supervisor(), Ok)?;
+    let mut supervisor = leader.supervisor(&arguments.peer)?;
     settings::settle(&mut plan, &mut supervisor);
     let header = measure::header(plan);
     let folder = match arguments.out {

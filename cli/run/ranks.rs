@@ -34,13 +34,19 @@ pub struct Ranks {
     alone: bool,
 }
 
-pub enum Role {
-    /// No launcher has started other ranks.
-    Alone,
-    Leader(Box<Supervisor>),
-    /// This rank is not rank 0 and has finished its work. Only rank 0 reports failure in its exit
-    /// status, because a launcher ends the whole job when any rank fails.
-    Done,
+/// The process that runs the plan: rank 0 of a job, or a process that no launcher started.
+pub struct Leader {
+    /// The supervisor of the job's ranks, if there is a job.
+    pub job: Option<Supervisor>,
+}
+
+impl Leader {
+    const ALONE: Self = Self { job: None };
+
+    /// Returns the job's supervisor, or else starts the one that `peer` asks for.
+    pub fn supervisor(self, peer: &Peer) -> anyhow::Result<Supervisor> {
+        self.job.map_or_else(|| peer.supervisor(), Ok)
+    }
 }
 
 fn bootstrap_timeout(text: &str) -> Result<Duration, String> {
@@ -66,10 +72,12 @@ impl Ranks {
         })
     }
 
-    /// Connects to the other ranks, if there are any, and returns this process's role.
-    pub fn role(&self, peer: &Peer) -> anyhow::Result<Role> {
+    /// Connects to the other ranks, if there are any, and returns the leader if this process is it.
+    /// Any other rank does its work here, and then gets `None`. It should exit with success, because a
+    /// launcher ends the whole job when any rank fails.
+    pub fn join(&self, peer: &Peer) -> anyhow::Result<Option<Leader>> {
         if self.alone || peer.is_given() {
-            return Ok(Role::Alone);
+            return Ok(Some(Leader::ALONE));
         }
         let Some(launcher) = Launcher::detect().map_err(BadInput)? else {
             if self.interface.is_some() || self.meet_in.is_some() || self.meet_at.is_some() {
@@ -77,7 +85,7 @@ impl Ranks {
                                them with mpirun or srun";
                 return Err(BadInput(message.into()).into());
             }
-            return Ok(Role::Alone);
+            return Ok(Some(Leader::ALONE));
         };
         let method = self.method(&launcher, peer)?;
         let may_be_inherited = launcher.may_be_inherited();
@@ -88,7 +96,7 @@ impl Ranks {
                     "putget: RANK and WORLD_SIZE are ignored at a terminal; to run as a rank of that \
                      job, add --token-file or --meet-in",
                 );
-                return Ok(Role::Alone);
+                return Ok(Some(Leader::ALONE));
             }
             output::note(format_args!(
                 "putget: running as rank {} of the job in RANK and WORLD_SIZE; --alone ignores them",
@@ -105,13 +113,13 @@ impl Ranks {
                 Err(error) => output::note(format_args!("putget: rank {rank}: {error}")),
                 Ok(()) => {}
             }
-            return Ok(Role::Done);
+            return Ok(None);
         }
         match job.lead(|note| output::note(format_args!("putget: {note}"))) {
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 Err(BadInput(error.to_string()).into())
             }
-            supervisor => Ok(Role::Leader(supervisor?.into())),
+            supervisor => Ok(Some(Leader { job: Some(supervisor?) })),
         }
     }
 }

@@ -61,7 +61,10 @@ impl<'r> Summary<'r> {
             let planned: usize = self.rows.iter().map(planned).sum();
             let measured = self.run.trials.iter().flat_map(|trial| &trial.measurement);
             let whole = measured.filter(|trial| !trial.is_cut_short).count();
-            parts.push(format!("cut short after {whole} of {}", text::count(planned, "trial")));
+            parts.push(match whole < planned {
+                true => format!("cut short after {whole} of {}", text::count(planned, "trial")),
+                false => "interrupted after all planned trials".into(),
+            });
         }
         parts.join(", ")
     }

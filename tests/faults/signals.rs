@@ -15,6 +15,7 @@ tests![
     a_signal_to_every_process_ends_a_run_as_ctrl_c_does[FabricOld],
     an_open_loop_keeps_its_finished_batches,
     a_run_that_lacks_repeats_is_marked,
+    a_run_that_is_interrupted_at_its_end_lacks_nothing,
 ];
 
 /// Clock ticks that a process has spent on a CPU.
@@ -97,4 +98,12 @@ fn a_run_that_lacks_repeats_is_marked() {
     let page = |run| fs::read_to_string(output.path(run).join("report.html")).unwrap();
     assert_contains(&page("killed"), "cut short after 3 of 20 trials");
     assert!(!page("out").contains("cut short"));
+}
+
+fn a_run_that_is_interrupted_at_its_end_lacks_nothing() {
+    let run = "run --transport shm --op put --mode latency --size 8 --iterations 200 --repeats 2";
+    let script =
+        r#""$@" && echo '{"record":"interrupted"}' >>out/results.jsonl && "$1" report out"#;
+    let output = putget(run).in_script(script).exits(0);
+    assert_contains(&output.stdout, "1 measured, interrupted after all planned trials");
 }

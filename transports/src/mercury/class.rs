@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::{null, null_mut};
+use std::sync::OnceLock;
 
 use bench_core::measure::link_config::LinkConfig;
 use bench_core::measure::oob::OobChannel;
@@ -26,6 +27,7 @@ pub(super) use call;
 pub struct Library {
     pub api: Api,
     pub about: String,
+    protocols: OnceLock<Result<Vec<(String, String)>>>,
 }
 
 impl Library {
@@ -48,12 +50,17 @@ impl Library {
                 "{about} is too old; putget needs 2.4 or later"
             )));
         }
-        Ok(Box::leak(Box::new(Self { api, about })))
+        Ok(Box::leak(Box::new(Self { api, about, protocols: OnceLock::new() })))
     }
 
     /// The protocols that work on this host, as `hg_info` lists them, such as `ofi+verbs;ofi_rxm`.
-    /// Each is listed once with each of its devices.
+    /// Each is listed once with each of its devices. Mercury is asked only once, because it probes
+    /// every provider to answer.
     pub fn protocols(&self) -> Result<Vec<(String, String)>> {
+        self.protocols.get_or_init(|| self.list_protocols()).clone()
+    }
+
+    fn list_protocols(&self) -> Result<Vec<(String, String)>> {
         let mut list = null_mut();
         // SAFETY: Mercury returns a list whose entries have all three names. It is freed once, after use.
         unsafe {

@@ -14,17 +14,6 @@ pub fn prefetch_for_write(address: usize) {
     }
 }
 
-/// Holds back later instructions, such as a loop that polls for the answer, until this core's stores
-/// are done. On x86, the locked instruction that Rust uses as a fence lets them run ahead.
-#[inline(always)]
-pub fn wait_for_stores() {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has this instruction.
-    unsafe {
-        std::arch::x86_64::_mm_mfence();
-    }
-}
-
 /// Rewrites a range with non-temporal stores, which remove its lines from every cache.
 ///
 /// # Safety

@@ -24,10 +24,9 @@ use super::domain::{Registration, RemoteKey};
 use super::iface::Iface;
 use super::options::{AM_HEADER, AM_WINDOW, DataLayout, RECEIVE, ReceiveMethod};
 use super::sys::*;
-use crate::common::arrivals::{ArrivalCounter, ArrivalFlags, arrival_status};
+use crate::common::arrivals::{ArrivalCounter, ArrivalFlags};
 use crate::common::blocks::BlockLink;
 use crate::common::mailbox::Mailbox;
-use crate::memory::cache::wait_for_stores;
 use crate::{placement, ucx};
 use calls::op;
 
@@ -312,19 +311,10 @@ impl Link for UctLink {
             Call::AnnouncedPut => self.put_and_announce(request),
             Call::MappedPut => self.put_and_store_flag(request),
             Call::Get => self.get(request),
-            Call::ShortSend => {
-                let status = self.send_short(request);
-                // Polling while the message is still in the store buffer slows it by up to a tenth.
-                if self.is_shared_ping_pong {
-                    wait_for_stores();
-                }
-                status
-            }
+            Call::ShortSend => self.send_short(request),
             Call::Send => self.send(request),
-            Call::Receive => {
-                let status = self.taken.next(self.iface.callback_state.messages.get());
-                Ok(arrival_status(status == PostStatus::Done, self.is_shared_ping_pong))
-            }
+            // Progress itself spaces the looks at the queue, so a spin-loop hint would only delay them.
+            Call::Receive => Ok(self.taken.next(self.iface.callback_state.messages.get())),
             Call::FlagArrival => Ok(self.flag_arrival(request)),
             Call::NotifiedArrival => Ok(self.taken.next(self.notifications(Notification::Arrived))),
             Call::AddArrival => Ok(self.add_arrival(request)),

@@ -97,6 +97,8 @@ pub struct MercuryLink {
     bulk_rpc: u64,
     /// Whether completions are reported only once half of the operations in flight have finished.
     moderates: bool,
+    /// Whether the protocol is na+sm, whose queues are in shared memory.
+    is_own: bool,
     /// The operations that were posted and have not been reported yet.
     unreported: usize,
     /// The responses that have not completed.
@@ -215,6 +217,7 @@ impl MercuryLink {
             has_blocks: case.has_blocks(),
             bulk_rpc: if is_known { KNOWN_BULK } else { BULK },
             moderates: is_one_way_stream && is_client && is_own,
+            is_own,
             unreported: 0,
             responses: 0,
             failure: None,
@@ -418,10 +421,13 @@ impl Link for MercuryLink {
         // With a window, handle every event that has arrived before posting more. If events were
         // handled one at a time, the two sides would pull each other's queues out of their CPU caches
         // for every message.
-        for _ in 0..self.polls_in_a_row {
-            if !self.run_callbacks()? {
-                break;
-            }
+        let mut polls = 0;
+        while polls < self.polls_in_a_row && self.run_callbacks()? {
+            polls += 1;
+        }
+        // Reading an empty queue without a pause delays the other core's store to it.
+        if polls == 0 && self.is_own {
+            std::hint::spin_loop();
         }
         while self.announcements_owed > 0 && self.notify(Notification::Arrived)? {
             self.announcements_owed -= 1;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
 use bench_core::control::supervisor::Supervisor;
-use bench_core::control::supervisor::pairs::Turns;
+use bench_core::control::supervisor::pair_aggregator::PairAggregator;
 use bench_core::model::case::{Case, Effort, TrialLength};
 use bench_core::model::facts::Facts;
 use bench_core::model::record::Record;
@@ -37,7 +37,7 @@ impl Runner<'_> {
         let bar = output::progress_bar("checks")?;
         bar.set_length(checks.len() as u64);
         for same_case in checks.chunk_by(|a, b| a.case == b.case) {
-            let (case, mut turns) = (same_case[0].case, Turns::default());
+            let (case, mut aggregator) = (same_case[0].case, PairAggregator::default());
             if let Some(refusal) = plan::refusal(case) {
                 self.verdicts.note(format!("`{}` was skipped: {}", case.id(), refusal.message));
                 self.writer.append(Record::Trial(refusal.into_trial(case, repeat).into()))?;
@@ -48,12 +48,12 @@ impl Runner<'_> {
             }
             for check in same_case {
                 bar.set_message(check.name());
-                let mut measure = |pairs: &[_]| self.supervisor.turn(case, pairs, &mut turns);
+                let mut measure = |pairs: &[_]| self.supervisor.turn(case, pairs, &mut aggregator);
                 judge(check, &self.config, &mut measure, self.verdicts)?;
                 self.supervisor.retire_workers();
                 bar.inc(1);
             }
-            let trial = self.supervisor.trial_of(turns, case, repeat)?;
+            let trial = self.supervisor.trial_of(aggregator, case, repeat)?;
             self.writer.append(Record::Trial(trial.into()))?;
         }
         bar.finish_and_clear();

@@ -4,8 +4,8 @@
 //! is rank 1.
 
 pub(crate) mod agent_pool;
-mod pair_aggregator;
-pub mod pairs;
+pub mod pair_aggregator;
+mod pairs;
 mod patterns;
 mod queries;
 mod rank_map;
@@ -39,6 +39,9 @@ use crate::model::traffic::Rank;
 use crate::{Context, Error, Result, Side, Sides};
 use agent_pool::{AGENT_WAIT, AgentEvent, AgentLocation, AgentPool};
 use turn::{Observer, Task, WorkerAddress};
+
+/// The reason that a trial or a pair gives if an interruption has kept it from running.
+const INTERRUPTED: &str = "the run was interrupted";
 
 pub struct Supervisor {
     agents: AgentPool,

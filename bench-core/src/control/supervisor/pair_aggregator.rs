@@ -1,4 +1,4 @@
-//! Merges the trials of a pattern's pairs into one trial.
+//! Merges the trials of many pairs, from one or more turns of a case, into one trial.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -38,16 +38,16 @@ pub struct PairAggregator {
 
 impl PairAggregator {
     /// Notes that an interruption has kept a pair from running to its end.
-    pub fn add_interrupted(&mut self, pair: Sides<Rank>) {
-        self.add_gap(pair, Outcome::Skipped, "the run was interrupted".into());
+    pub(super) fn add_interrupted(&mut self, pair: Sides<Rank>) {
+        self.add_gap(pair, Outcome::Skipped, super::INTERRUPTED.into());
         self.is_cut_short = true;
     }
 
-    pub fn add_gap(&mut self, pair: Sides<Rank>, outcome: Outcome, reason: String) {
+    pub(super) fn add_gap(&mut self, pair: Sides<Rank>, outcome: Outcome, reason: String) {
         self.gaps.entry((outcome, reason)).or_default().push((pair.initiator, pair.target));
     }
 
-    pub fn add_turn(
+    pub(super) fn add_turn(
         &mut self,
         case: &Case,
         trials: Vec<(Sides<Rank>, TrialRecord)>,
@@ -123,7 +123,7 @@ impl PairAggregator {
     }
 
     /// If any pair failed, the trial fails. A skipped pair is only recorded as missing.
-    pub fn into_trial(
+    pub(super) fn into_trial(
         self,
         case: &Case,
         repeat: u32,

@@ -14,44 +14,38 @@ use crate::model::record::TrialRecord;
 use crate::model::traffic::Rank;
 use crate::{Result, Side, Sides};
 
-/// Gathers the turns of one case into one trial, like that of a traffic pattern.
-#[derive(Default)]
-pub struct Turns(pub(super) PairAggregator);
-
 impl Supervisor {
     /// How a rank was lost, if it was. The text follows the rank's name in a sentence.
     pub fn loss(&self, rank: Rank) -> Option<&str> {
         self.agents.loss(rank).map(|loss| loss.how.as_str())
     }
 
-    /// Runs a case on these pairs at the same time, and adds their results to `turns`. A pair has no
-    /// trial if one of its ranks is lost, or if the run is interrupted.
+    /// Runs a case on these pairs at the same time, and adds their results to `aggregator`. A pair has
+    /// no trial if one of its ranks is lost, or if the run is interrupted.
     pub fn turn(
         &mut self,
         case: &Case,
         pairs: &[Sides<Rank>],
-        turns: &mut Turns,
+        aggregator: &mut PairAggregator,
     ) -> Result<Vec<Option<TrialRecord>>> {
         self.prepare(vec![specs_of(case)])?;
-        self.run_turn(case, pairs, Stack::A, turns, TrialRecord::clone)
+        self.run_turn(case, pairs, Stack::A, aggregator)
     }
 
-    /// Like [`Self::turn`], on the workers of this stack. It returns only what `keep` takes from each
-    /// trial, because a whole trial is large.
-    pub(super) fn run_turn<T>(
+    /// Like [`Self::turn`], on the workers of this stack.
+    pub(super) fn run_turn(
         &mut self,
         case: &Case,
         pairs: &[Sides<Rank>],
         stack: Stack,
-        Turns(aggregator): &mut Turns,
-        keep: impl Fn(&TrialRecord) -> T,
-    ) -> Result<Vec<Option<T>>> {
+        aggregator: &mut PairAggregator,
+    ) -> Result<Vec<Option<TrialRecord>>> {
         let jobs: Vec<_> = pairs.iter().map(|&pair| (case, pair)).collect();
         let (progress, span) = self.run_together(&jobs, stack, false)?;
-        let (mut kept, mut results) = (Vec::new(), Vec::new());
+        let (mut trials, mut results) = (Vec::new(), Vec::new());
         for (&pair, PairProgress { trial, .. }) in pairs.iter().zip(progress) {
             let loss = self.loss_in(pair);
-            kept.push(trial.as_ref().filter(|_| loss.is_none()).map(&keep));
+            trials.push(trial.clone().filter(|_| loss.is_none()));
             match (trial, loss) {
                 (Some(trial), _) => results.push((pair, trial)),
                 (None, Some(loss)) => aggregator.add_gap(pair, Outcome::Skipped, loss),
@@ -59,16 +53,21 @@ impl Supervisor {
             }
         }
         shared_devices::warn(case, |rank| &self.agents.hello(rank).machine, &mut results);
-        aggregator.add_turn(case, results, span).map(|()| kept)
+        aggregator.add_turn(case, results, span).map(|()| trials)
     }
 
-    /// Returns the trial that these turns add up to.
-    pub fn trial_of(&self, turns: Turns, case: &Case, repeat: u32) -> Result<TrialRecord> {
+    /// Returns the trial that the aggregator's turns add up to.
+    pub fn trial_of(
+        &self,
+        aggregator: PairAggregator,
+        case: &Case,
+        repeat: u32,
+    ) -> Result<TrialRecord> {
         let name = |rank| match self.agents.hello(rank).host.facts.get("hostname") {
             Some(host) => format!("rank {rank} ({host})"),
             None => format!("rank {rank}"),
         };
-        turns.0.into_trial(case, repeat, name)
+        aggregator.into_trial(case, repeat, name)
     }
 
     /// Runs these pairs at the same time, each with its own case, and returns their progress over

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Supervisor;
-use super::pairs::Turns;
+use super::pair_aggregator::PairAggregator;
 use crate::control::protocol::Stack;
 use crate::model::case::Case;
 use crate::model::outcome::Outcome;
@@ -24,24 +24,24 @@ impl Supervisor {
         repeat: u32,
         stack: Stack,
     ) -> Result<Option<TrialRecord>> {
-        let (ranks, mut turns) = (self.agents.ranks().end, Turns::default());
+        let (ranks, mut aggregator) = (self.agents.ranks().end, PairAggregator::default());
         let mut failed_turns = vec![0; ranks as usize];
         for mut pairs in pattern.turns(ranks, case.posts(Side::Target)) {
             if self.is_interrupted() {
-                pairs.into_iter().for_each(|pair| turns.0.add_interrupted(pair));
+                pairs.into_iter().for_each(|pair| aggregator.add_interrupted(pair));
                 continue;
             }
             self.agents.revive()?;
             pairs.retain(|&pair| {
                 let reason = self.loss_in(pair).or_else(|| left_out(pair, &failed_turns));
                 let Some(reason) = reason else { return true };
-                turns.0.add_gap(pair, Outcome::Skipped, reason);
+                aggregator.add_gap(pair, Outcome::Skipped, reason);
                 false
             });
-            let outcomes = self.run_turn(case, &pairs, stack, &mut turns, |trial| trial.outcome)?;
-            count_failures(&mut failed_turns, &pairs, &outcomes);
+            let trials = self.run_turn(case, &pairs, stack, &mut aggregator)?;
+            count_failures(&mut failed_turns, &pairs, &trials);
         }
-        let trial = self.trial_of(turns, case, repeat)?;
+        let trial = self.trial_of(aggregator, case, repeat)?;
         Ok(Some(trial).filter(|trial| trial.outcome != Outcome::Skipped || !self.is_interrupted()))
     }
 }
@@ -54,9 +54,11 @@ fn left_out(pair: Sides<Rank>, failed_turns: &[u32]) -> Option<String> {
 }
 
 /// A turn counts against a rank if none of its pairs was measured and one failed.
-fn count_failures(failed_turns: &mut [u32], pairs: &[Sides<Rank>], outcomes: &[Option<Outcome>]) {
+fn count_failures(failed_turns: &mut [u32], pairs: &[Sides<Rank>], trials: &[Option<TrialRecord>]) {
     let ranks_with = |wanted: fn(Outcome) -> bool| {
-        let pairs = pairs.iter().zip(outcomes).filter(|(_, outcome)| outcome.is_some_and(wanted));
+        let is_wanted = |trial: &TrialRecord| wanted(trial.outcome);
+        let pairs =
+            pairs.iter().zip(trials).filter(|(_, trial)| trial.as_ref().is_some_and(is_wanted));
         let ranks = pairs.flat_map(|(pair, _)| [pair.initiator as usize, pair.target as usize]);
         ranks.collect::<BTreeSet<_>>()
     };

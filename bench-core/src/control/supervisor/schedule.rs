@@ -114,7 +114,7 @@ fn run_trial(
         None if supervisor.is_interrupted() => None,
         None => supervisor.trial(case, repeat)?,
     };
-    Ok(trial.or_else(|| (repeat == 0).then(|| skipped("the run was interrupted".into()))))
+    Ok(trial.or_else(|| (repeat == 0).then(|| skipped(super::INTERRUPTED.into()))))
 }
 
 /// Groups the indices of the cases that can share workers. A group runs together, so that its workers

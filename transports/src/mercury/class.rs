@@ -56,8 +56,8 @@ impl Library {
     /// The protocols that work on this host, as `hg_info` lists them, such as `ofi+verbs;ofi_rxm`.
     /// Each is listed once with each of its devices. Mercury is asked only once, because it probes
     /// every provider to answer.
-    pub fn protocols(&self) -> Result<Vec<(String, String)>> {
-        self.protocols.get_or_init(|| self.list_protocols()).clone()
+    pub fn protocols(&self) -> Result<&[(String, String)]> {
+        self.protocols.get_or_init(|| self.list_protocols()).as_deref().map_err(Clone::clone)
     }
 
     fn list_protocols(&self) -> Result<Vec<(String, String)>> {
@@ -103,13 +103,12 @@ pub struct Class {
 }
 
 impl Class {
-    /// A class that `listens` posts this many `receives`, or else Mercury's default number. Mercury
-    /// posts more whenever they run out.
+    /// A class that `listens` posts this many `receives`, and Mercury posts more whenever they run out.
     pub fn open(
         library: &'static Library,
         address: &str,
         listens: bool,
-        receives: Option<u32>,
+        receives: usize,
         config: &LinkConfig,
     ) -> Result<Self> {
         let name = CString::new(address).context("reading the protocol")?;
@@ -120,7 +119,7 @@ impl Class {
         options.na_init_info.max_contexts = 1;
         options.na_init_info.thread_mode = NA_THREAD_MODE_SINGLE;
         options.na_init_info.request_mem_device = on_device;
-        options.request_post_init = receives.unwrap_or(0);
+        options.request_post_init = receives as u32;
         // Otherwise Mercury sends a small buffer inside the RPC. That is not a rendezvous, and the
         // server's CPU then copies the data to the destination, which crashes on GPU memory.
         options.no_bulk_eager = true;

@@ -119,7 +119,7 @@ impl Protocol {
 }
 
 fn names(library: &Library) -> Result<Vec<String>> {
-    Ok(library.protocols()?.into_iter().map(|(name, _)| name).collect())
+    Ok(library.protocols()?.iter().map(|(name, _)| name.clone()).collect())
 }
 
 /// The lists have the names of each side's protocols.

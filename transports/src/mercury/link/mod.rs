@@ -161,7 +161,7 @@ impl MercuryLink {
         // na+sm uses its posted receives in turn, so spare ones only push the others out of the CPU's
         // cache. A receive is posted again after its response, when the next RPC may already be there.
         let needed = 2 * depth + NOTIFICATION_DEPTH;
-        let receives = (is_own && needed < DEFAULT_RECEIVES).then_some(needed as u32);
+        let receives = if is_own { needed.min(DEFAULT_RECEIVES) } else { DEFAULT_RECEIVES };
         let mut class = Class::open(library, address, listens, receives, config)?;
         // SAFETY: the class is live.
         unsafe {

@@ -26,7 +26,8 @@ fn on_core<T: Send>(cpu: usize, work: impl FnOnce() -> Result<T> + Send) -> Resu
 
 /// Starts a thread that spins on a core whenever nothing else needs it. A hypervisor moves a virtual
 /// core that goes idle, and the latency between two cores can then change threefold from one launch
-/// to the next.
+/// to the next. The thread keeps yielding, because Linux gives even an idle-priority thread a turn now
+/// and then, and would otherwise leave it the core for a whole tick in the middle of a measurement.
 pub fn keep_awake(cpu: usize) {
     thread::spawn(move || {
         on_core(cpu, || -> Result<()> {
@@ -34,7 +35,7 @@ pub fn keep_awake(cpu: usize) {
             // SAFETY: `priority` outlives the call, and the policy applies only to this thread.
             ensure!(unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &priority) } == 0);
             loop {
-                black_box(());
+                thread::yield_now();
             }
         })
     });

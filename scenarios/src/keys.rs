@@ -193,7 +193,7 @@ pub const KEYS: &[Key] = &[
         EFFORT,
         "sample-every",
         "N",
-        "Time one operation in N for the histogram [default: about one every 2 us]",
+        "Time one operation in N for the histogram [default: one every 2 to 10 us]",
     ),
     key(EFFORT, "keep-samples", "N", "Also store the first N samples in order, in results.jsonl"),
     key(

@@ -22,7 +22,7 @@ use super::layout::{Layout, RowOrder};
 use super::loops::Batch;
 use super::observer::{Observation, TrialObserver};
 use super::oob::OobChannel;
-use crate::model::case::{Case, TrialLength, WorkingSet};
+use crate::model::case::{Case, WorkingSet};
 use crate::model::histogram::Histogram;
 use crate::model::path::DataPath;
 use crate::model::progress::{ProgressSample, ProgressSampler, SOAK_BATCH};
@@ -234,15 +234,12 @@ impl TrialDriver<'_, '_> {
         }
 
         let period_ns = pace::period_ns(case, speed);
-        let sample_every = match case.effort.length {
-            _ if case.is_paced() => 1,
-            TrialLength::Iterations(count) => self.sample_every(speed, count),
-            _ => self.sample_every(speed, u64::MAX),
-        };
+        let mut timed = BatchSizer::timed(case, speed);
+        let sample_every =
+            if case.is_paced() { 1 } else { self.sample_every(speed, timed.planned(speed)) };
         let streams = u64::from(case.threads) * if case.bidirectional { 2 } else { 1 };
         let legs = if case.is_ping_pong() { 2 } else { 1 };
         let mut timeline = Timeline::default();
-        let mut timed = BatchSizer::timed(case, speed);
         let mut soak = self.observer.options().is_soak.then(|| {
             timed.limit_batches(SOAK_BATCH);
             ProgressSampler::default()

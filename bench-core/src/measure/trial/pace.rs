@@ -34,14 +34,23 @@ const STEADY_SAMPLES: u64 = 1000;
 const SHORT_ROUND_NS: f64 = 50e6;
 /// Timing one operation costs up to 40 ns. Taking one sample per this many nanoseconds limits the
 /// overhead to 2%.
-const NS_PER_SAMPLE: f64 = 2000.0;
+const LEAST_NS_PER_SAMPLE: f64 = 2000.0;
+/// A trial that would have more than `PLENTY_OF_SAMPLES` takes them further apart, up to this time,
+/// at which the overhead is 0.4%.
+const MOST_NS_PER_SAMPLE: f64 = 10_000.0;
+const PLENTY_OF_SAMPLES: u64 = 10_000;
 
 /// Returns n, where every n-th operation is timed. It is 1 or an odd prime, so that sampling does not
 /// fall into step with the usual sizes of windows, rings and working sets.
 pub fn sample_every(speed: f64, iterations: u64) -> u64 {
-    let wanted = (NS_PER_SAMPLE / speed.max(1.0)).ceil() as u64;
+    if speed >= LEAST_NS_PER_SAMPLE {
+        return 1;
+    }
+    let within = |nanoseconds: f64| (nanoseconds / speed.max(1.0)).ceil() as u64;
+    let wanted = (iterations / PLENTY_OF_SAMPLES)
+        .clamp(within(LEAST_NS_PER_SAMPLE), within(MOST_NS_PER_SAMPLE));
     let is_fit = |n: &u64| *n != 2 && (2..=n.isqrt()).all(|divisor| !n.is_multiple_of(divisor));
-    let sparse_enough = (wanted.max(1)..).find(is_fit).unwrap_or(1);
+    let sparse_enough = (wanted..).find(is_fit).unwrap_or(1);
     (1..=sparse_enough.min(iterations / ENOUGH_SAMPLES)).rfind(is_fit).unwrap_or(1)
 }
 
@@ -268,7 +277,7 @@ impl BatchSizer {
         self.steadiness.is_some_and(|(least, most, batches)| {
             batches >= STEADY_BATCHES
                 && most <= least * (1.0 + STEADY_SPREAD)
-                && self.done.operations >= STEADY_SAMPLES * sample_every(speed, u64::MAX)
+                && self.done.operations >= STEADY_SAMPLES * sample_every(speed, self.planned(speed))
         })
     }
 
@@ -446,10 +455,16 @@ mod tests {
 
     #[test]
     fn only_fast_operations_are_sampled() {
-        assert_eq!(sample_every(5000.0, u64::MAX), 1);
-        assert_eq!(sample_every(100.0, u64::MAX), 23);
-        assert_eq!(sample_every(1500.0, u64::MAX), 3);
+        assert_eq!(sample_every(2000.0, u64::MAX), 1);
+        assert_eq!(sample_every(100.0, 100_000), 23);
+        assert_eq!(sample_every(1500.0, 10_000), 3);
         assert_eq!(sample_every(2.0, 1000), 7);
+    }
+
+    #[test]
+    fn a_trial_with_plenty_of_samples_takes_them_further_apart() {
+        let every = [200_000, 500_000, 1_000_000, u64::MAX].map(|count| sample_every(100.0, count));
+        assert_eq!(every, [23, 53, 101, 101]);
     }
 
     proptest! {

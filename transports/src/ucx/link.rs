@@ -16,7 +16,6 @@ use bench_core::model::memory::SrcDst;
 use bench_core::model::path::DataPath;
 use bench_core::model::record::Completion;
 
-use super::backoff::Backoff;
 use super::callbacks::{self, OnCompletion, PostedRecv};
 use super::context::{Context, Registration, call};
 use super::endpoint::Endpoint;
@@ -62,7 +61,6 @@ pub struct UcxLink {
     fills_socket: bool,
     tag_mask: ucp_tag_t,
     sleeps: bool,
-    backoff: Backoff,
     /// The parameters for the data of an announced put, whose completion is not reported to the
     /// loops.
     quiet: Box<Prepared>,
@@ -127,10 +125,6 @@ impl UcxLink {
         // Unpacking a key can start another exchange between the workers.
         endpoint.exchange(&(), peer)?;
 
-        let stream_path = match Backoff::may_apply(case, config.side) {
-            true => Some(path::of_sender(case, &endpoint.info()?, "", None)),
-            false => None,
-        };
         let [mut quiet, mut notification] =
             [(); 2].map(|()| Prepared::new(&endpoint.callback_state, OnCompletion::Nothing));
         quiet.offer_handle(case, &ends.source);
@@ -146,7 +140,6 @@ impl UcxLink {
             fills_socket,
             tag_mask: if WILDCARD.get(case) { 0 } else { !0 },
             sleeps: WAIT.get(case) == Wait::Event,
-            backoff: Backoff::new(stream_path.as_ref()),
             quiet,
             notification,
             endpoint,
@@ -243,7 +236,6 @@ impl Link for UcxLink {
                 Call::SyncSend => start!(ucp_tag_send_sync_nbx(ep, local, size, TAG, params)),
                 Call::ProbedReceive if !self.has_tagged_message() => Ok(PostStatus::Busy),
                 Call::TagReceive | Call::ProbedReceive => {
-                    self.backoff.count_receive();
                     start!(ucp_tag_recv_nbx(worker, local, size, TAG, self.tag_mask, params))
                 }
                 Call::StreamSend => start!(ucp_stream_send_nbx(ep, local, size, params)),
@@ -319,7 +311,6 @@ impl Link for UcxLink {
     #[inline(always)]
     fn poll(&mut self, completed: impl FnMut(RequestId)) -> Result<()> {
         let progressed = self.endpoint.progress();
-        self.backoff.pause_after(progressed);
         if self.endpoint.callback_state.needs_slow_poll.get() {
             self.slow_poll(progressed)?;
         }
@@ -378,8 +369,7 @@ impl Link for UcxLink {
         Ok(if waits { path.with_remark("and a round trip to flush each put") } else { path })
     }
 
-    fn begin_batch(&mut self, order: RowOrder, count: u64) -> Result<()> {
-        self.backoff.begin_batch(count);
+    fn begin_batch(&mut self, order: RowOrder, _: u64) -> Result<()> {
         self.endpoint.callback_state.to_verify.set(order.period as u64);
         super::make_gpus_current(&self.case);
         self.buffers.make_current()

@@ -1,7 +1,6 @@
 //! The UCX back end. It uses UCP, UCX's high-level API, from the system's libucp or from the one that
 //! the user names.
 
-mod backoff;
 mod callbacks;
 mod check_case;
 mod context;

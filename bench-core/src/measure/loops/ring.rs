@@ -78,7 +78,7 @@ impl<S> Ring<S> {
     ) -> Result<PostStatus> {
         let posted = link.post(&mut self.slots[self.next], more)?;
         if posted != PostStatus::Busy {
-            self.advance();
+            self.advance(1);
         }
         Ok(posted)
     }
@@ -87,13 +87,21 @@ impl<S> Ring<S> {
     #[inline(always)]
     pub fn take(&mut self) -> (&mut S, RequestId) {
         let (slot, request_id) = (self.next, self.request_id());
-        self.advance();
+        self.advance(1);
         (&mut self.slots[slot], request_id)
     }
 
+    /// Returns at most `most` of the next requests, up to the ring's end. Call [`Self::advance`] with
+    /// the number of them that the link has taken.
     #[inline(always)]
-    fn advance(&mut self) {
-        let is_last = self.next + 1 == self.current.end;
-        self.next = if is_last { self.current.start } else { self.next + 1 };
+    pub fn upcoming(&mut self, most: u64) -> &mut [S] {
+        let count = (self.current.end - self.next).min(most as usize);
+        &mut self.slots[self.next..][..count]
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self, count: usize) {
+        let is_at_end = self.next + count == self.current.end;
+        self.next = if is_at_end { self.current.start } else { self.next + count };
     }
 }

@@ -116,6 +116,18 @@ impl Sampler {
         Some(start.saturating_add((periods * period) as Ticks))
     }
 
+    /// How many iterations come before the next one that is timed.
+    #[inline(always)]
+    pub fn untimed_ahead(&self) -> u64 {
+        self.countdown - 1
+    }
+
+    /// Counts some of the [`Self::untimed_ahead`] iterations, in place of [`Self::sample_due`].
+    #[inline(always)]
+    pub fn count_untimed(&mut self, iterations: u64) {
+        self.countdown -= iterations;
+    }
+
     #[inline(always)]
     pub fn sample_due(&mut self) -> bool {
         self.countdown -= 1;

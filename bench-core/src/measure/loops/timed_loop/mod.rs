@@ -1,11 +1,11 @@
-//! One thread's loops. This file has the steps that they share, the loop for one operation at a time,
-//! and the sliding window.
+//! One thread's loops. This file has the steps that they share, and the loop for one operation at a
+//! time.
 
 mod paced;
 mod ping_pong;
+mod window;
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use super::in_flight::{InFlight, UNTIMED};
 use super::ring::Ring;
@@ -298,37 +298,6 @@ impl<L: Link> TimedLoop<L> {
             self.in_flight.sample(since);
         }
         Ok(())
-    }
-
-    #[inline(never)]
-    fn slide(&mut self, watchdog: &mut Watchdog, count: u64) -> Result<()> {
-        let window = self.window;
-        // While fewer than this many operations are in flight, another post follows at once.
-        let most_before_more = if self.sampler.is_paced() { 0 } else { window - 1 };
-        for left in (0..count).rev() {
-            let request_id = self.outbound.request_id();
-            while self.in_flight.posted >= window || !self.in_flight.is_free(request_id) {
-                self.turn(watchdog)?;
-            }
-            let since = self.begin(watchdog, || count - 1 - left)?;
-            let more = left > 0 && self.in_flight.posted < most_before_more;
-            while !self.try_post(request_id, since, more)? {
-                self.turn(watchdog)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Runs the batch through the sliding window. Returns the operations that it added to the count.
-    fn stream(&mut self, watchdog: &mut Watchdog, batch: &Batch, start: Ticks) -> Result<u64> {
-        let (clock, mut added) = (watchdog.clock.clone(), 0);
-        let is_short = |least| Duration::from_nanos(clock.nanoseconds(start, clock.now())) < least;
-        self.slide(watchdog, batch.count)?;
-        while batch.least_time.is_some_and(is_short) {
-            self.slide(watchdog, batch.count)?;
-            added += batch.count;
-        }
-        self.prove_arrival(watchdog).map(|()| added)
     }
 
     fn run_batch(&mut self, batch: &Batch, watchdog: &mut Watchdog) -> Result<BatchTime> {

@@ -313,8 +313,7 @@ impl Link for UctLink {
             Call::Get => self.get(request),
             Call::ShortSend => self.send_short(request),
             Call::Send => self.send(request),
-            // Progress itself spaces the looks at the queue, so a spin-loop hint would only delay them.
-            Call::Receive => Ok(self.taken.next(self.iface.callback_state.messages.get())),
+            Call::Receive => Ok(self.receive()),
             Call::FlagArrival => Ok(self.flag_arrival(request)),
             Call::NotifiedArrival => Ok(self.taken.next(self.notifications(Notification::Arrived))),
             Call::AddArrival => Ok(self.add_arrival(request)),

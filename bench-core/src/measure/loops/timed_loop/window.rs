@@ -42,10 +42,14 @@ impl<L: Link> TimedLoop<L> {
             }
             let since = self.begin(watchdog, || count - 1 - left)?;
             let more = left > 0 && self.in_flight.posted < most_before_more;
-            while !self.try_post(request_id, since, more)? {
+            let status = loop {
+                let status = self.outbound.post(&mut self.link, more)?;
+                if self.in_flight.note_post(status, request_id, since) {
+                    break status;
+                }
                 self.turn(watchdog)?;
-            }
-            if self.in_flight.posted == 0 && left > 0 {
+            };
+            if status == PostStatus::Done && self.in_flight.posted == 0 && left > 0 {
                 left -= self.post_while_done(left - 1, most_before_more > 0)?;
             }
         }
@@ -57,8 +61,9 @@ impl<L: Link> TimedLoop<L> {
     /// `most`.
     ///
     /// It keeps no count between the posts. The fewer instructions lie between two of them, the more
-    /// the CPU can overlap their waits for the other core's cache lines.
-    #[inline(always)]
+    /// the CPU can overlap their waits for the other core's cache lines. It is not inlined, so that
+    /// it takes no registers from `slide`.
+    #[inline(never)]
     fn post_while_done(&mut self, most: u64, more: bool) -> Result<u64> {
         let Self { link, outbound, in_flight, sampler, .. } = self;
         let (mut done, mut status) = (0, PostStatus::Done);

@@ -74,30 +74,21 @@ impl ArrivalFlags {
     }
 }
 
-/// A row's flag in the other side's memory, which is mapped into this process. It may follow a put
-/// that the library has performed as this thread's own stores.
-pub struct MappedFlag(*mut u8);
-
-impl MappedFlag {
-    /// Takes the flag that follows a put of `size` bytes to `data`.
-    ///
-    /// The other side polls the flag's cache line, so a store to it must wait for a transfer between
-    /// the cores. After a put of a line or more, that wait would be putget's own addition to the
-    /// latency. The line is therefore fetched now, while the put runs.
-    #[inline(always)]
-    pub fn after(data: usize, size: usize) -> Self {
-        let address = data + size;
-        if size >= CACHE_LINE {
-            prefetch_for_write(address);
-        }
-        Self(address as *mut u8)
+/// Sets the flag that follows a put of `size` bytes to `data`, in the other side's memory, which is
+/// mapped into this process. The library must have performed the put as this thread's own stores.
+///
+/// The other side polls the flag's cache line, so the store must wait for a transfer between the cores.
+/// A prefetch starts that transfer while the put's last stores drain. Before the put it would come too
+/// early, because a neighbouring core takes the line back meanwhile.
+///
+/// # Safety
+/// The flag must be a byte of valid host memory.
+#[inline(always)]
+pub unsafe fn set_mapped_flag(data: usize, size: usize, value: u8) {
+    let address = data + size;
+    if size >= CACHE_LINE {
+        prefetch_for_write(address);
     }
-
-    /// # Safety
-    /// The flag must be a byte of valid host memory.
-    #[inline(always)]
-    pub unsafe fn set(self, value: u8) {
-        // SAFETY: the caller's promise.
-        unsafe { AtomicU8::from_ptr(self.0) }.store(value, Release);
-    }
+    // SAFETY: the caller's promise.
+    unsafe { AtomicU8::from_ptr(address as *mut u8) }.store(value, Release);
 }

@@ -18,7 +18,7 @@ use bench_core::{Context, Result};
 use memmap2::MmapOptions;
 
 use super::ring::Ring;
-use crate::common::arrivals::{ArrivalFlags, MappedFlag, arrival_status};
+use crate::common::arrivals::{ArrivalFlags, arrival_status, set_mapped_flag};
 use crate::common::blocks::BlockLink;
 use crate::common::cpu_atomics;
 use crate::common::mailbox::Mailbox;
@@ -149,9 +149,8 @@ impl Link for ShmLink {
                     compiler_fence(SeqCst);
                 }
                 PreparedRequest::Announce { from, to, row } => {
-                    let flag = MappedFlag::after(to, self.size);
                     copy(from, to, self.size);
-                    flag.set(self.announced.next(row));
+                    set_mapped_flag(to, self.size, self.announced.next(row));
                 }
                 PreparedRequest::Arrival { flag, row } => {
                     return Ok(arrival_status(self.arrived.take(row, flag), true));

@@ -26,7 +26,7 @@ use super::request::{Call, End, Prepared, PreparedRequest};
 use super::sgl::{self, Sgl};
 use super::sys::*;
 use super::{path, stream};
-use crate::common::arrivals::{ArrivalCounter, ArrivalFlags, MappedFlag, arrival_status};
+use crate::common::arrivals::{ArrivalCounter, ArrivalFlags, arrival_status, set_mapped_flag};
 use crate::common::blocks::BlockLink;
 
 const TAG: ucp_tag_t = 0x7067;
@@ -275,12 +275,11 @@ impl Link for UcxLink {
                     start!(ucp_put_nbx(ep, local, size + 1, remote, key, params))
                 }
                 Call::FlaggedPut => {
-                    let mapped = self.mapped.map(|base| MappedFlag::after(base + request.at, size));
                     let put =
                         start!(ucp_put_nbx(ep, local, size, remote, key, &self.quiet.params))?;
                     let flag = self.announced.next(request.row);
-                    if let (PostStatus::Done, Some(mapped)) = (put, mapped) {
-                        mapped.set(flag);
+                    if let (PostStatus::Done, Some(mapped)) = (put, self.mapped) {
+                        set_mapped_flag(mapped + request.at, size, flag);
                         return Ok(PostStatus::Done);
                     }
                     match self.fence {

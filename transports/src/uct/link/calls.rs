@@ -10,7 +10,7 @@ use bench_core::measure::link::{Link, Notification, PostStatus};
 use bench_core::model::case::Op;
 
 use super::{Announcement, FlowControl, PreparedRequest, UctLink};
-use crate::common::arrivals::{MappedFlag, arrival_status};
+use crate::common::arrivals::{arrival_status, set_mapped_flag};
 use crate::uct::callbacks::{self, MESSAGE_ID};
 use crate::uct::capabilities::SHORT_HEADER;
 use crate::uct::options::DataLayout;
@@ -78,11 +78,11 @@ impl UctLink {
         &mut self,
         request: &mut PreparedRequest,
     ) -> Result<PostStatus> {
-        let flag = MappedFlag::after(self.mapped + request.at, self.size);
         let status = self.put(request, null_mut())?;
         if status == PostStatus::Done {
+            let flag = self.announced.next(request.row);
             // SAFETY: in a put ping-pong, a spare byte follows each row.
-            unsafe { flag.set(self.announced.next(request.row)) };
+            unsafe { set_mapped_flag(self.mapped + request.at, self.size, flag) };
         }
         Ok(status)
     }

@@ -66,18 +66,23 @@ impl InFlight {
         self.finished + self.received + link.progress()
     }
 
-    /// Records what became of one of this side's own operations. Returns whether the link took it.
+    /// Records what became of one of this side's own operations. Returns `status` again.
     #[inline(always)]
-    pub fn note_post(&mut self, status: PostStatus, request_id: RequestId, since: Ticks) -> bool {
+    pub fn note_post(
+        &mut self,
+        status: PostStatus,
+        request_id: RequestId,
+        since: Ticks,
+    ) -> PostStatus {
         match status {
             PostStatus::Done => self.finish(since),
             PostStatus::Pending => {
                 self.states[request_id as usize] = since;
                 self.posted += 1;
             }
-            PostStatus::Busy => return false,
+            PostStatus::Busy => {}
         }
-        true
+        status
     }
 
     #[inline(always)]

@@ -210,7 +210,7 @@ impl<L: Link> TimedLoop<L> {
     /// Posts this side's next operation, without timing it.
     #[inline(always)]
     fn post(&mut self, watchdog: &mut Watchdog, more: bool) -> Result<()> {
-        while !self.try_post(self.outbound.request_id(), UNTIMED, more)? {
+        while self.try_post(self.outbound.request_id(), UNTIMED, more)? == PostStatus::Busy {
             self.turn(watchdog)?;
         }
         Ok(())
@@ -219,7 +219,7 @@ impl<L: Link> TimedLoop<L> {
     /// Tries to post this side's next operation, which has this id. Unless `since` is `UNTIMED`, the
     /// time from `since` to its completion is recorded as a sample.
     #[inline(always)]
-    fn try_post(&mut self, request_id: RequestId, since: Ticks, more: bool) -> Result<bool> {
+    fn try_post(&mut self, request_id: RequestId, since: Ticks, more: bool) -> Result<PostStatus> {
         let status = self.outbound.post(&mut self.link, more)?;
         Ok(self.in_flight.note_post(status, request_id, since))
     }

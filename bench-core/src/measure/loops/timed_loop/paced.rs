@@ -2,7 +2,7 @@
 
 use super::{DeliveryCheck, TimedLoop};
 use crate::Result;
-use crate::measure::link::{Link, Notification};
+use crate::measure::link::{Link, Notification, PostStatus};
 use crate::measure::loops::in_flight::UNTIMED;
 use crate::measure::loops::watchdog::Watchdog;
 use crate::os::clock::Ticks;
@@ -60,7 +60,9 @@ impl<L: Link> TimedLoop<L> {
             let request_id = self.outbound.request_id();
             let has_room = self.in_flight.posted < self.window + self.flushes.len()
                 && self.in_flight.is_free(request_id);
-            let has_posted = is_due && has_room && self.try_post(request_id, UNTIMED, false)?;
+            let has_posted = is_due
+                && has_room
+                && self.try_post(request_id, UNTIMED, false)? != PostStatus::Busy;
             if has_posted {
                 self.sampler.started(scheduled, now);
                 posted += 1;

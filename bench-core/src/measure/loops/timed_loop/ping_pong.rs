@@ -82,7 +82,7 @@ impl<L: Link> TimedLoop<L> {
         while in_flight.posted > 0 {
             in_flight.poll(link, watchdog)?;
         }
-        while !in_flight.note_post(link.post(reply, false)?, reply_id, UNTIMED) {
+        while in_flight.note_post(link.post(reply, false)?, reply_id, UNTIMED) == PostStatus::Busy {
             in_flight.poll(link, watchdog)?;
         }
         Ok(now)

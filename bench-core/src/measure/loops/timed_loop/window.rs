@@ -43,13 +43,13 @@ impl<L: Link> TimedLoop<L> {
             let since = self.begin(watchdog, || count - 1 - left)?;
             let more = left > 0 && self.in_flight.posted < most_before_more;
             let status = loop {
-                let status = self.outbound.post(&mut self.link, more)?;
-                if self.in_flight.note_post(status, request_id, since) {
-                    break status;
+                match self.try_post(request_id, since, more)? {
+                    PostStatus::Busy => self.turn(watchdog)?,
+                    status => break status,
                 }
-                self.turn(watchdog)?;
             };
-            if status == PostStatus::Done && self.in_flight.posted == 0 && left > 0 {
+            let is_idle = status == PostStatus::Done && self.in_flight.posted == 0;
+            if is_idle && left > 0 && self.sampler.untimed_ahead() > 0 {
                 left -= self.post_while_done(left - 1, most_before_more > 0)?;
             }
         }

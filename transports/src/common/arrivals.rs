@@ -10,16 +10,23 @@ use bench_core::measure::link_config::LinkConfig;
 
 use crate::memory::cache::prefetch_for_write;
 
+/// With a spin-loop hint after each, this many checks take one to three microseconds.
+const CHECKS_PER_POST: u32 = 64;
+
 /// The status of a request that waits for the other side of a ping-pong.
 ///
-/// Where the other side's CPU writes into shared memory, a spin-loop hint between the looks makes each
-/// leg up to a quarter shorter, on Intel and on AMD. Behind a NIC, it would only delay the next look.
+/// `is_by_stores` means that each side writes into the other's memory with its own CPU, so the library
+/// needs no progress. A short loop with a spin-loop hint then makes each leg up to a third shorter than
+/// a loop that also polls the library. Behind a NIC, the hint would only delay the next check.
 #[inline(always)]
-pub fn arrival_status(has_arrived: bool, is_in_shared_memory: bool) -> PostStatus {
-    if has_arrived {
-        return PostStatus::Done;
-    }
-    if is_in_shared_memory {
+pub fn arrival_status(is_by_stores: bool, mut has_arrived: impl FnMut() -> bool) -> PostStatus {
+    for _ in 0..CHECKS_PER_POST {
+        if has_arrived() {
+            return PostStatus::Done;
+        }
+        if !is_by_stores {
+            break;
+        }
         std::hint::spin_loop();
     }
     PostStatus::Busy
@@ -91,4 +98,25 @@ pub unsafe fn set_mapped_flag(data: usize, size: usize, value: u8) {
     }
     // SAFETY: the caller's promise.
     unsafe { AtomicU8::from_ptr(address as *mut u8) }.store(value, Release);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_ping_pong_by_stores_checks_again_before_the_library_is_polled() {
+        let status_and_checks = |is_by_stores, arrives_at| {
+            let mut checks = 0;
+            let status = arrival_status(is_by_stores, || {
+                checks += 1;
+                checks == arrives_at
+            });
+            (status, checks)
+        };
+        assert_eq!(status_and_checks(false, 1), (PostStatus::Done, 1));
+        assert_eq!(status_and_checks(false, 2), (PostStatus::Busy, 1));
+        assert_eq!(status_and_checks(true, 5), (PostStatus::Done, 5));
+        assert_eq!(status_and_checks(true, u32::MAX), (PostStatus::Busy, CHECKS_PER_POST));
+    }
 }

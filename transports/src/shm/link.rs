@@ -153,7 +153,7 @@ impl Link for ShmLink {
                     set_mapped_flag(to, self.size, self.announced.next(row));
                 }
                 PreparedRequest::Arrival { flag, row } => {
-                    return Ok(arrival_status(self.arrived.take(row, flag), true));
+                    return Ok(arrival_status(true, || self.arrived.take(row, flag)));
                 }
                 PreparedRequest::Send { from } => {
                     done = self.ring.as_mut().is_some_and(|ring| ring.write(from))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bench_core::Result;
 use bench_core::measure::blocks::BlockList;
 use bench_core::measure::buffer::Buffer;
-use bench_core::measure::layout::RowOrder;
+use bench_core::measure::layout::{CACHE_LINE, RowOrder};
 use bench_core::measure::link::{Link, Notification, PostStatus, RequestId, WorkRequest};
 use bench_core::measure::link_config::LinkConfig;
 use bench_core::measure::oob::OobChannel;
@@ -56,6 +56,10 @@ pub struct UcxLink {
     remote: u64,
     /// The local address of the remote buffer, if UCX has mapped it as shared memory.
     mapped: Option<usize>,
+    /// Whether a put to `mapped` is one byte longer, and so writes the flag's old value again. The
+    /// copy then fetches the flag's cache line while it runs, and the store of the new value need not
+    /// wait for it. That makes a leg of 4 KiB up to 7% shorter.
+    covers_flag: bool,
     in_order: bool,
     fence: Fence,
     fills_socket: bool,
@@ -97,7 +101,7 @@ impl UcxLink {
         let mine = exposed.as_ref().filter(|_| !case.op.is_message()).map(pack).transpose()?;
         let theirs = endpoint.exchange(&mine, peer)?;
         let (mut path_of_key, mut in_order, mut mapped) = (None, false, None);
-        let (mut fence, mut fills_socket) = (Fence::Weak, false);
+        let (mut fence, mut fills_socket, mut covers_flag) = (Fence::Weak, false, false);
         if let Some((address, key)) = &theirs {
             let before = endpoint.worker_info()?;
             endpoint.unpack_key(key)?;
@@ -112,9 +116,10 @@ impl UcxLink {
             };
             fills_socket = case.op == Op::Put && path::is_emulated_over_tcp(&path_of(case.size));
             if flags_puts(case) {
-                let (data, flag) = (path_of(case.size), path_of(1));
-                in_order = path::is_in_order(&path_of(case.size + 1));
+                let [data, flag, both] = [case.size, 1, case.size + 1].map(path_of);
+                in_order = path::is_in_order(&both);
                 needs_mapping = path::is_by_stores(&data);
+                covers_flag = config.size() >= CACHE_LINE && both == data;
                 let one_lane = path::share_a_lane(&data, &flag);
                 fence = fence::Environment::read().fence(endpoint.library.version, one_lane);
             }
@@ -135,6 +140,7 @@ impl UcxLink {
             size: config.size(),
             remote: theirs.map_or(0, |(address, _)| address as u64),
             mapped,
+            covers_flag: covers_flag && mapped.is_some(),
             in_order,
             fence,
             fills_socket,
@@ -275,10 +281,13 @@ impl Link for UcxLink {
                     start!(ucp_put_nbx(ep, local, size + 1, remote, key, params))
                 }
                 Call::FlaggedPut => {
-                    let put =
-                        start!(ucp_put_nbx(ep, local, size, remote, key, &self.quiet.params))?;
                     let flag = self.announced.next(request.row);
-                    if let (PostStatus::Done, Some(mapped)) = (put, self.mapped) {
+                    if self.covers_flag {
+                        local.cast::<u8>().add(size).write(flag.wrapping_sub(1));
+                    }
+                    let (len, mapped) = (size + usize::from(self.covers_flag), self.mapped);
+                    let put = start!(ucp_put_nbx(ep, local, len, remote, key, &self.quiet.params))?;
+                    if let (PostStatus::Done, Some(mapped)) = (put, mapped) {
                         set_mapped_flag(mapped + request.at, size, flag);
                         return Ok(PostStatus::Done);
                     }
@@ -295,10 +304,9 @@ impl Link for UcxLink {
                     }
                     self.notify(Notification::Arrived).map(|_| PostStatus::Done)
                 }
-                Call::FlagArrival => {
-                    let has_arrived = self.arrived.take(request.row, request.local + size);
-                    Ok(arrival_status(has_arrived, self.mapped.is_some()))
-                }
+                Call::FlagArrival => Ok(arrival_status(self.mapped.is_some(), || {
+                    self.arrived.take(request.row, request.local + size)
+                })),
                 Call::NotifiedArrival => {
                     Ok(self.taken.next(self.notifications(Notification::Arrived)))
                 }

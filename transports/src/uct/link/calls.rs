@@ -241,11 +241,13 @@ impl UctLink {
     /// two, which makes a leg up to 3% shorter. A spin-loop hint would only delay the next look.
     #[inline(always)]
     pub(super) fn receive(&mut self) -> PostStatus {
-        for _ in 0..if self.is_shared_ping_pong { POLLS_PER_RECEIVE } else { 0 } {
-            if self.taken.next(self.iface.callback_state.messages.get()) == PostStatus::Done {
-                return PostStatus::Done;
+        if self.is_ping_pong_by_stores {
+            for _ in 0..POLLS_PER_RECEIVE {
+                if self.taken.next(self.iface.callback_state.messages.get()) == PostStatus::Done {
+                    return PostStatus::Done;
+                }
+                self.iface.progress();
             }
-            self.iface.progress();
         }
         self.taken.next(self.iface.callback_state.messages.get())
     }
@@ -300,21 +302,20 @@ impl UctLink {
 
     #[inline(always)]
     pub(super) fn flag_arrival(&mut self, request: &PreparedRequest) -> PostStatus {
+        let (row, flag) = (request.row, request.operation.local + self.size);
         // SAFETY: as in `put_and_announce`.
-        let has_arrived =
-            unsafe { self.arrived.take(request.row, request.operation.local + self.size) };
-        arrival_status(has_arrived, self.is_shared_ping_pong)
+        arrival_status(self.is_ping_pong_by_stores, || unsafe { self.arrived.take(row, flag) })
     }
 
     #[inline(always)]
     pub(super) fn add_arrival(&mut self, request: &PreparedRequest) -> PostStatus {
         // SAFETY: a ping-pong of adds uses host memory. Its operand is odd, so each add changes the
         // word's lowest byte.
-        let now = unsafe { AtomicU8::from_ptr(request.operation.local as *mut u8) }.load(Acquire);
-        let has_arrived = now != self.seen[request.row];
-        if has_arrived {
-            self.seen[request.row] = now;
-        }
-        arrival_status(has_arrived, self.is_shared_ping_pong)
+        let byte = unsafe { AtomicU8::from_ptr(request.operation.local as *mut u8) };
+        let seen = &mut self.seen[request.row];
+        arrival_status(self.is_ping_pong_by_stores, || {
+            let now = byte.load(Acquire);
+            std::mem::replace(seen, now) != now
+        })
     }
 }

@@ -92,8 +92,8 @@ pub struct UctLink {
     layout: DataLayout,
     header: usize,
     announcement: Announcement,
-    /// Whether the case is a ping-pong through shared memory.
-    is_shared_ping_pong: bool,
+    /// Whether the case is a ping-pong in which each side's own CPU writes into shared memory.
+    is_ping_pong_by_stores: bool,
     announced: ArrivalFlags,
     arrived: ArrivalFlags,
     /// In a ping-pong of adds, the value that the lowest byte of each row's word last had.
@@ -151,8 +151,7 @@ impl UctLink {
         // instruction of its own, and x86 keeps those in order.
         let tl = iface.resource.tl.as_str();
         let is_in_order = tl == "tcp" || (tl == "cma" && cfg!(target_arch = "x86_64"));
-        let is_shared = ucx::is_shared_memory(tl);
-        let is_by_stores = is_shared && layout != DataLayout::Zcopy;
+        let is_by_stores = ucx::is_shared_memory(tl) && layout != DataLayout::Zcopy;
         let mapped = is_by_stores.then(|| key.mapping_of(remote)).flatten();
         let announcement = if case.memory.on_device() {
             Announcement::NotificationAfterFlush
@@ -179,7 +178,7 @@ impl UctLink {
                 0
             },
             announcement,
-            is_shared_ping_pong: is_shared && case.is_ping_pong(),
+            is_ping_pong_by_stores: is_by_stores && case.is_ping_pong(),
             announced: ArrivalFlags::new(config),
             arrived: ArrivalFlags::new(config),
             seen: vec![0; if op == Op::Add && case.is_ping_pong() { rows.count } else { 0 }],

@@ -6,6 +6,7 @@ tests![
     one_run_compares_two_libraries[UcxOld, UcxNew],
     the_path_follows_the_protocol[UcxOld, UcxNew],
     a_put_ping_pong_waits_for_no_flush_unless_the_user_asks[UcxMiddle],
+    a_put_ping_pong_through_cma_waits_for_no_flush[UcxNew],
     every_option_carries_verified_data[UcxOld, UcxNew],
     an_option_that_does_not_suit_is_refused,
     a_target_that_does_not_progress_serves_no_emulation[UcxOld],
@@ -66,6 +67,12 @@ fn a_put_ping_pong_waits_for_no_flush_unless_the_user_asks() {
         output.only_row()["path"].contains("a round trip to flush each put")
     };
     assert!(!flushes("") && flushes("--env UCX_FENCE_MODE=auto"));
+}
+
+/// The data goes through cma, and the flag through mapped memory.
+fn a_put_ping_pong_through_cma_waits_for_no_flush() {
+    let flags = format!("--op put --size 1MiB --env UCX_TLS=sm {}", Need::UcxNew.option());
+    assert_eq!(&ucx(&flags, 0).only_row()["path"], "zero-copy over cma/memory");
 }
 
 const OPTIONS: &str = r#"

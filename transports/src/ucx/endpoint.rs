@@ -207,7 +207,7 @@ impl Endpoint {
     }
 
     /// Waits for a request to complete. There is no timeout here, because the agent enforces one.
-    fn wait(&self, request: ucs_status_ptr_t, tried: &str) -> Result<()> {
+    pub fn wait(&self, request: ucs_status_ptr_t, tried: &str) -> Result<()> {
         /// The flush after a put waits here while the clock runs, so an early yield would add a
         /// system call to the measured time.
         const POLLS_BEFORE_YIELDING: u64 = 1000;

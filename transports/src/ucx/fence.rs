@@ -8,7 +8,7 @@ use std::ffi::CStr;
 
 use bench_core::model::case::{Case, Op};
 
-/// What putget calls between the put of the data and the put of its flag.
+/// What putget does between the put of the data and the put of its flag.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fence {
     /// `ucp_worker_fence`, in a mode in which it returns at once.
@@ -17,6 +17,14 @@ pub enum Fence {
     Strong,
     /// `ucp_ep_flush_nbx`, because a weak fence does not order operations on different lanes.
     Flush,
+    /// No call. putget waits for the put's own completion, on a path where that proves its arrival.
+    Completion,
+}
+
+impl Fence {
+    pub fn takes_a_round_trip(self) -> bool {
+        matches!(self, Self::Strong | Self::Flush)
+    }
 }
 
 /// The user's `UCX_FENCE_MODE`, and whether they have set `UCX_PROTO_ENABLE`.

@@ -122,6 +122,9 @@ impl UcxLink {
                 covers_flag = config.size() >= CACHE_LINE && both == data;
                 let one_lane = path::share_a_lane(&data, &flag);
                 fence = fence::Environment::read().fence(endpoint.library.version, one_lane);
+                if fence.takes_a_round_trip() && path::is_by_kernel_copy(&data) {
+                    fence = Fence::Completion;
+                }
             }
             if needs_mapping {
                 mapped = endpoint.mapping_of(*address);
@@ -133,6 +136,9 @@ impl UcxLink {
         let [mut quiet, mut notification] =
             [(); 2].map(|()| Prepared::new(&endpoint.callback_state, OnCompletion::Nothing));
         quiet.offer_handle(case, &ends.source);
+        if fence == Fence::Completion {
+            quiet.remove_callback();
+        }
         notification.set_flags(UCP_AM_SEND_FLAG_EAGER);
         let destination = config.buffers.destination.clone();
         Ok(Self {
@@ -285,13 +291,15 @@ impl Link for UcxLink {
                     if self.covers_flag {
                         local.cast::<u8>().add(size).write(flag.wrapping_sub(1));
                     }
-                    let (len, mapped) = (size + usize::from(self.covers_flag), self.mapped);
-                    let put = start!(ucp_put_nbx(ep, local, len, remote, key, &self.quiet.params))?;
-                    if let (PostStatus::Done, Some(mapped)) = (put, mapped) {
+                    let len = size + usize::from(self.covers_flag);
+                    let put = api.ucp_put_nbx(ep, local, len, remote, key, &self.quiet.params);
+                    let status = self.endpoint.posted(put, "ucp_put_nbx")?;
+                    if let (PostStatus::Done, Some(mapped)) = (status, self.mapped) {
                         set_mapped_flag(mapped + request.at, size, flag);
                         return Ok(PostStatus::Done);
                     }
                     match self.fence {
+                        Fence::Completion => self.endpoint.wait(put, "ucp_put_nbx")?,
                         Fence::Flush => self.endpoint.flush()?,
                         Fence::Weak | Fence::Strong => call!(library, ucp_worker_fence(worker))?,
                     }
@@ -369,7 +377,7 @@ impl Link for UcxLink {
         // The other side's lanes name its own devices, so this side's NICs come from its own fetch.
         let DataPath { nics, line_rate, .. } = crate::placement::with_nics(own, peer);
         let path = DataPath { nics, line_rate, ..path };
-        let is_fenced = !self.in_order && self.mapped.is_none() && self.fence != Fence::Weak;
+        let is_fenced = !self.in_order && self.mapped.is_none() && self.fence.takes_a_round_trip();
         let waits = self.case.op == Op::Put
             && self.case.is_ping_pong()
             && (is_fenced || self.case.memory.on_device());

@@ -116,6 +116,11 @@ impl Prepared {
         prepared
     }
 
+    /// Leaves it to the caller to wait for the request and to free it.
+    pub fn remove_callback(&mut self) {
+        self.params.op_attr_mask &= !(UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA);
+    }
+
     pub fn set_flags(&mut self, flags: u32) {
         self.params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
         self.params.flags = flags;

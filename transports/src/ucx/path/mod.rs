@@ -102,6 +102,11 @@ pub fn is_by_stores(path: &DataPath) -> bool {
     only_lane(path).is_some_and(|lane| is_shared_memory(&lane.transport)) && !path.emulated
 }
 
+/// Whether a put completes only after the kernel has copied it into the other process.
+pub fn is_by_kernel_copy(path: &DataPath) -> bool {
+    only_lane(path).is_some_and(|lane| lane.transport == "cma") && !path.emulated
+}
+
 /// Whether one of UCX's transports maps the other side's memory.
 pub fn is_shared_memory(transport: &str) -> bool {
     matches!(transport, "sysv" | "posix" | "xpmem")
